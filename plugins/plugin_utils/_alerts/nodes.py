@@ -14,10 +14,9 @@ from .._report.text import natural_order
 from .._runs.past import Machine
 from .._runs.repairs import Repair
 from .._runs.run import Run
-from .._state.faults import is_a_failure, open_faults
 from .._state.host_status import HostStatus, OpenFault, fault_topic, no_status, open_fault
 from .._state.results import host_without_records
-from .._state.state import State, candidate_faults
+from .._state.state import State, open_failures
 
 
 class FleetNode(NamedTuple):
@@ -40,7 +39,7 @@ def _standing_failures(state: State, name: str, machine: Machine | None) -> Iter
 
     The host's last verdict is not enough: it lacks the failures that a killed run or a concurrent run has found.
     """
-    failures = list(filter(is_a_failure, open_faults(candidate_faults(state, name, machine), name, machine)))
+    failures = open_failures(state, name, machine)
     if not (failures and (results := state.results.get(name)) and results["latest"]):
         return
     host, today = host_without_records(results["latest"], name), utc_now()[:10]

@@ -16,9 +16,8 @@ from ...module_utils._core.units import is_in_the_future, utc_at, utc_now
 from ...module_utils._core.untyped import Json
 from ...module_utils._runner.job.first_contact import FirstContact
 from .._runs.past import Fault
-from .._state.faults import is_a_failure, open_faults
 from .._state.repairs import open_repair
-from .._state.state import State, candidate_faults
+from .._state.state import State, open_failures
 from .._state.versions import changes_of, describe_changes, not_yet_loaded
 from .scheduler import NodeState, Scheduler
 from .settings import GateSettings
@@ -77,7 +76,7 @@ def prior_from_history(state: State, host: str, plan: Json, is_named: bool, in_a
         return Prior(is_a_gpu_node)
     # A date in the future came from a wrong clock, so it is ignored.
     tried, loaded = ("" if is_in_the_future(at) else at for at in (known["tried"], known["loaded"]))
-    failures = filter(is_a_failure, open_faults(candidate_faults(state, host, machine), host, machine))
+    failures = open_failures(state, host, machine)
     # A failure is worth an early retest if its threshold has changed since. Skip one that is older than the last try at
     # a load: that try did not clear it, and each patrol would otherwise load the node again in vain.
     outdated = (each for each in failures if each["at"] >= tried and _has_another_threshold_now(each, plan))

@@ -15,14 +15,14 @@ from .._runs.run import Host, Run
 from .._runs.versions import Versions
 from .._state.apply import apply
 from .._state.cohorts import remembered_samples, remembered_votes
-from .._state.faults import is_a_failure, open_faults, subject_on_host
+from .._state.faults import subject_on_host
 from .._state.identity import host_identity, other_names
 from .._state.lifecycle import mark_withdrawn
 from .._state.machines import gpu_slots, is_same_machine, seen_machine, swaps_between, with_unseen_parts
 from .._state.observation import Observation
 from .._state.readings import Readings
 from .._state.samples import Samples
-from .._state.state import State, candidate_faults
+from .._state.state import State, candidate_faults, open_failures
 from .._state.traits import versions_of
 from .._state.versions import changes_between, with_rates, with_versions_seen
 from .fleet import observation_of
@@ -90,7 +90,7 @@ def hosts_left_out(state: State, hosts: Collection[str], inventory: Collection[s
 
 
 def _open_failures(state: State, name: str, machine: Machine | None) -> list[Fault]:
-    return list(filter(is_a_failure, open_faults(candidate_faults(state, name, machine), name, machine)))
+    return open_failures(state, name, machine)
 
 
 def _uncompared_observation(run: Run, host: Host) -> Observation:

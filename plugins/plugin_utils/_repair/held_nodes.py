@@ -21,9 +21,8 @@ from .._gate.settings import GateSettings, node_count
 from .._gate.turns import reservation_for, reserve_idle_nodes
 from .._runs.repair_wording import faults_text, need_text
 from .._runs.repairs import Repair, cure_of, step_without_return, taken_attempts
-from .._state.faults import is_a_failure, open_faults
 from .._state.repairs import open_repair
-from .._state.state import State, candidate_faults
+from .._state.state import State, open_failures
 from .settings import RepairSettings
 
 
@@ -32,7 +31,7 @@ class KnownHost(NamedTuple):
 
     repair_settings: RepairSettings
     repairs: list[Repair]
-    has_a_ladder: bool  # One of its open failures has a ladder. That may be so although its check has none.
+    has_a_ladder: bool  # One of its open failures has a ladder. A finding can have one even if its check has none.
 
     @property
     def settings(self) -> GateSettings:
@@ -42,7 +41,7 @@ class KnownHost(NamedTuple):
 def known_host(settings: RepairSettings, state: State) -> KnownHost:
     host = settings.gate.host
     machine = state.host(host)["machine"]
-    failures = filter(is_a_failure, open_faults(candidate_faults(state, host, machine), host, machine))
+    failures = open_failures(state, host, machine)
     return KnownHost(settings, state.repairs.get(host) or [], any(each["finding"]["repair"] for each in failures))
 
 

@@ -149,8 +149,8 @@ def _action_to_finish_last_step(facts: HeldNodeFacts, repair: Repair, context: R
     last = last_attempt(repair)
     step = last["step"]
     if last["outcome"] == "begun" or has_come_back:
-        resumed = with_last_attempt(repair, outcome="begun", reservation=context.reservation)
-        return NextAction("continue", {**resumed, "needs": None, "why": ""}, f"going on with its {step}")
+        continued = with_last_attempt(repair, outcome="begun", reservation=context.reservation)
+        return NextAction("continue", {**continued, "needs": None, "why": ""}, f"going on with its {step}")
     if last["outcome"] != "done" or last["cured"] is not None:
         return None
     if last["retests"] >= _MAX_RETESTS:

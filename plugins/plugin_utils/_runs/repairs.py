@@ -56,7 +56,7 @@ class Repair(TypedDict):
     found_at: str  # when the first of them was found
     attempts: list[Attempt]
     evidence: str | None  # the path of the archive that was collected before the first step
-    deferred_at: str | None  # when a step or a retest that was due could last not be begun, as for a process
+    deferred_at: str | None  # the last time that a step or a retest had to wait, as for a user's process
     needs: Need | None  # None while steps remain, and once the node is cured
     why: str  # one sentence that explains `needs`
     held_for: str  # the faults that the scheduler's reason named when the node was handed over

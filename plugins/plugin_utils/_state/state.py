@@ -17,6 +17,7 @@ from .._runs.past import Fault, Hold, Machine, Replacement
 from .._runs.repairs import Repair
 from .._runs.versions import Versions
 from .cohorts import Cohorts
+from .faults import is_a_failure, open_faults
 from .host_status import HostStatus
 from .machines import gpu_slots, identities_in
 from .readings import Figures, SavedReadings, host_key
@@ -156,3 +157,8 @@ def candidate_faults(state: State, name: str, machine: Machine | None) -> list[F
     names = dict.fromkeys([name, *host_names_of(state, machine)])
     owners = [*map(host_key, names), *sorted(identities_in(machine))]
     return [fault for owner in owners for fault in state.faults.get(owner) or ()]
+
+
+def open_failures(state: State, name: str, machine: Machine | None) -> list[Fault]:
+    """Return the faults that make the host unfit and that no retest has cleared."""
+    return list(filter(is_a_failure, open_faults(candidate_faults(state, name, machine), name, machine)))

@@ -133,11 +133,8 @@ def _with_planned_retest(action: Action, node_repair: NodeRepair) -> NodeRepair:
     """Plan the retest before the step, so that no node gets a step that it could not be tested after."""
     if not (node_repair.next.kind and node_repair.diagnosis):
         return node_repair
-    variables, failures, turn = (
-        action.variables_of(node_repair.host),
-        node_repair.diagnosis.failures,
-        initial_turn("repair"),
-    )
+    variables, failures = action.variables_of(node_repair.host), node_repair.diagnosis.failures
+    turn = initial_turn("repair")
     try:
         turn["retests"] = {name: {} for name in probes_to_retest(failures)}
         planned = make_plan(variables, "validate", 0, False, ignore_warning, turn)["probes"]
@@ -164,7 +161,7 @@ def _within_the_limits(nodes: list[NodeRepair], round_number: int) -> list[NodeR
 
 
 def _why_run_stops(nodes: list[NodeRepair]) -> str | None:
-    """`nodes` are newer than their stored copies."""
+    """Return why no further step may be taken. `nodes` are this round's, which have not been stored yet."""
     by_host = {each.host: each for each in (*store.REPAIRING.read_all(), *nodes)}
     repairs = {known.settings.host: known.repairs for batch in store.KNOWN_HOSTS.read_all() for known in batch}
     repairs |= {host: each.node.repairs for host, each in by_host.items()}

@@ -29,7 +29,7 @@ def _repair_fields(repair: Repair) -> Iterator[Field]:
 
 
 def _share_a_fault(one: Repair, other: Repair) -> bool:
-    return any(is_same_fault(fault, others) for fault in one["faults"] for others in other["faults"])
+    return any(is_same_fault(first, second) for first in one["faults"] for second in other["faults"])
 
 
 def repair_blocks(repairs: list[Repair], verdict: Verdict) -> Iterator[list[str]]:
