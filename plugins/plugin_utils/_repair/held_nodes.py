@@ -20,7 +20,7 @@ from .._gate.scheduler import Change, NodeState, NodeUsage, RunCommands, Schedul
 from .._gate.settings import GateSettings, node_count
 from .._gate.turns import reservation_for, reserve_idle_nodes
 from .._runs.repair_wording import faults_text, need_text
-from .._runs.repairs import Repair, cure_of, step_without_return, taken_attempts
+from .._runs.repairs import Repair, awaits_a_retest, cure_of, step_without_return, taken_attempts
 from .._state.repairs import open_repair
 from .._state.state import State, open_failures
 from .settings import RepairSettings
@@ -107,31 +107,25 @@ def _stale_reservations(
 
 
 def _holds_for_resumed_nodes(
-    scheduler: Scheduler, hosts: list[KnownHost], nodes: dict[str, NodeState]
+    scheduler: Scheduler, hosts: list[KnownHost], nodes: dict[str, NodeState], reserved: set[str]
 ) -> dict[str, list[Change]]:
-    """Return the changes that hold each of these nodes again if someone has resumed it in the middle of its repair."""
+    """Return the changes that hold each node again that someone has resumed in the middle of its repair.
+
+    `reserved` are the nodes that a killed repair's reservation still keeps from jobs.
+    """
     changes = {}
     for host in hosts:
         settings, repair = host.settings, open_repair(host.repairs)
-        if repair and not (repair["needs"] or cure_of(repair) or scheduler.is_closed(settings, nodes[settings.node])):
+        if not repair or repair["needs"] or cure_of(repair) or scheduler.is_closed(settings, nodes[settings.node]):
+            continue
+        if settings.node in reserved or awaits_a_retest(repair):
             steps = tuple(attempt["step"] for attempt in taken_attempts(repair))
             reason = Reason("fail", faults_text(repair["faults"][:1]), repair_steps=steps)
             changes[settings.node] = scheduler.changes(settings, Decision("fail", reason), nodes[settings.node])
     return changes
 
 
-def _end_stale_reservations(
-    scheduler: Scheduler,
-    run: RunCommands,
-    stale: dict[str, list[str]],
-    reserved: list[KnownHost],
-    nodes: dict[str, NodeState],
-) -> None:
-    """End the reservations. A node that only its reservation keeps from jobs is held first, or else stays reserved."""
-    kept = set()
-    if changes := _holds_for_resumed_nodes(scheduler, reserved, nodes):
-        carry_out(scheduler, run, changes)
-        kept = set(_holds_for_resumed_nodes(scheduler, reserved, read_nodes(scheduler, run)))
+def _end_reservations(scheduler: Scheduler, run: RunCommands, stale: dict[str, list[str]], kept: set[str]) -> None:
     for token, names in stale.items():
         if free := [name for name in names if name not in kept]:
             run(scheduler.unreserve(free, [name for name in names if name in kept], token))
@@ -142,15 +136,18 @@ def find_held_nodes(scheduler: Scheduler, run: RunCommands, hosts: list[KnownHos
     nodes = read_nodes(scheduler, run)
     usage, listing = read_usage(scheduler, run, nodes)
     known = [host for host in hosts if host.settings.node in nodes]
-    if stale := _stale_reservations(scheduler, known, nodes, listing):
-        freed = {node for names in stale.values() for node in names if node in usage.set_aside}
-        if check_mode:
-            usage = usage._replace(set_aside={node: why for node, why in usage.set_aside.items() if node not in freed})
-        else:
-            reserved = [host for host in known if host.settings.node in freed]
-            _end_stale_reservations(scheduler, run, stale, reserved, nodes)
-            nodes = read_nodes(scheduler, run)
-            usage, _ = read_usage(scheduler, run, nodes)
+    stale = _stale_reservations(scheduler, known, nodes, listing)
+    reserved = {node for names in stale.values() for node in names if node in usage.set_aside}
+    holds = _holds_for_resumed_nodes(scheduler, known, nodes, reserved)
+    if check_mode:
+        usage = usage._replace(set_aside={node: why for node, why in usage.set_aside.items() if node not in reserved})
+    elif stale or holds:
+        if holds:
+            carry_out(scheduler, run, holds)
+            holds = _holds_for_resumed_nodes(scheduler, known, read_nodes(scheduler, run), reserved)
+        _end_reservations(scheduler, run, stale, kept=set(holds))  # A node that could not be held stays reserved.
+        nodes = read_nodes(scheduler, run)
+        usage, _ = read_usage(scheduler, run, nodes)
 
     idle, left_alone = [], {}
     for host in known:

@@ -74,6 +74,14 @@ def step_without_return(repair: Repair) -> Attempt | None:
     return ended[-1] if ended and ended[-1]["outcome"] == "no_answer" else None
 
 
+def awaits_a_retest(repair: Repair) -> bool:
+    """Return whether a step may have changed the node, and no test has shown since that it is fit for jobs."""
+    attempts = taken_attempts(repair)
+    if repair["needs"] or not attempts or attempts[-1]["cured"] is not None:
+        return False
+    return attempts[-1]["outcome"] == "done" or (attempts[-1]["outcome"] == "begun" and attempts[-1]["was_sent"])
+
+
 def is_same_fault(fault: RepairFault, other: RepairFault) -> bool:
     """Return whether both are one check's on one part. A part is followed by its UUID or GUID, if both have that."""
     if fault["check"] != other["check"]:

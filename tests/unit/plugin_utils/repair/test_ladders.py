@@ -318,3 +318,28 @@ def test_a_new_fault_of_a_cured_node_that_a_person_had_resumed_starts_a_new_repa
     hold(cluster, health="reset")
     cluster.repair()
     assert (steps(cluster), len(cluster.state.repairs["n0"])) == (["reset", "reset"], 2)
+
+
+@pytest.mark.parametrize("has_a_job", [False, True])
+def test_a_node_that_was_resumed_after_its_reservation_had_expired_is_held_until_its_retest(cluster, has_a_job):
+    hardware = hold(cluster, health="reset")
+    cluster.repair(kill_at("stepped", 2))
+    cluster.scontrol.reservations.clear()
+    del cluster.scontrol.reasons["n0"]
+    if has_a_job:
+        cluster.scontrol.start_a_job("n0")
+        cluster.patrol()  # Its passive probes pass.
+        assert cluster.repair()["n0"] == "Slurm has given it to a job"
+        assert cluster.scontrol.reasons["n0"].endswith("; repair: reset")
+        cluster.scontrol.jobs.clear()
+    assert cluster.repair()["n0"].startswith("back in service after a GPU reset")
+    assert (steps(cluster), hardware.is_untested) == (["reset"], False)
+
+
+def test_a_resumed_node_that_has_passed_a_patrols_load_since_its_step_stays_in_service(cluster):
+    hold(cluster, health="reset")
+    cluster.repair(kill_at("stepped", 2))
+    cluster.scontrol.reservations.clear()
+    del cluster.scontrol.reasons["n0"]
+    cluster.patrol()
+    assert (cluster.repair(), cluster.scontrol.reasons) == ({}, {})
