@@ -10,6 +10,7 @@ from ..plugin_utils._play.action import Action
 from ..plugin_utils._play.steps import (
     candidates,
     command,
+    diagnose,
     evidence,
     facts,
     gate,
@@ -38,6 +39,7 @@ class ActionModule(Action):
         "history": saved_runs.show_history,
         "plan_evidence": evidence.plan_evidence,
         "conclude_evidence": evidence.conclude_evidence,
+        "read_job": diagnose.read_job,
         "inventory": facts.write_inventory,
         "gate_plan": gate.plan_gate,
         "gate_plan_loads": gate.plan_gate_and_loads,

@@ -7,7 +7,18 @@ from typing import ClassVar
 
 from ..module_utils._core.untyped import Json
 from ..plugin_utils._play.node_action import NodeAction
-from ..plugin_utils._play.steps import candidates, command, evidence, facts, job, repair_nodes, rounds, scheduler, stop
+from ..plugin_utils._play.steps import (
+    candidates,
+    command,
+    diagnose,
+    evidence,
+    facts,
+    job,
+    repair_nodes,
+    rounds,
+    scheduler,
+    stop,
+)
 
 
 class ActionModule(NodeAction):
@@ -23,6 +34,7 @@ class ActionModule(NodeAction):
         "evidence": evidence.collect_evidence,
         "try_scheduler": scheduler.try_scheduler,
         "look_up": scheduler.look_up_nodes,
+        "find_job": diagnose.find_job,
         "ask_node": candidates.ask_node,
         "reserve": scheduler.reserve_nodes,
         "install_command": command.install_command,

@@ -62,6 +62,7 @@ _FIRST_STEPS = (
     "report",
     "history",
     "plan_evidence",
+    "read_job",
     "cancel",
     "check_names",
     "gpu_wheelhouse",

@@ -31,6 +31,7 @@ options:
       history: Print the life of a host or a part, and rebuild the history if asked to.
       plan_evidence: Choose the unfit hosts of a saved run.
       conclude_evidence: Pack the tickets of the hosts that gave no evidence, and list all archives.
+      read_job: Read C(gpu_job), and choose its hosts or the scheduler to ask for them.
       inventory: Write the collected GPU facts as an inventory.
       gate_plan: Read a host's gate settings.
       gate_plan_loads: The same, and work out for how long the host must be reserved.

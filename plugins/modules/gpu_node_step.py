@@ -27,6 +27,7 @@ options:
       evidence: Collect the logs and the tools' output that a vendor asks for.
       try_scheduler: Warn if the scheduler cannot be read, or does not know a node.
       look_up: Note what the scheduler says of the hosts that the history does not know.
+      find_job: Ask the scheduler on which nodes a job runs or ran.
       ask_node: Ask such a host whether it has GPUs, and when it was last under load.
       reserve: Choose the nodes that may be loaded, and keep jobs off them.
       install_command: Install the command C(fleetcheck-gpu) with this host's settings.
@@ -115,7 +116,7 @@ from ..module_utils._worker.scheduler_commands import run_batch
 _STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts", "install_command"]
 _STEPS += ["try_scheduler", "reserve", "tell_scheduler", "evidence", "stop", "tell_after_stop", "look_up", "ask_node"]
 _STEPS += ["repair_find", "repair_ask", "repair_evidence", "repair_reserve", "repair_start", "repair_wait"]
-_STEPS += ["node_repair_status", "node_repair_step"]
+_STEPS += ["node_repair_status", "node_repair_step", "find_job"]
 
 
 def _return_facts(module: AnsibleModule, code: Json) -> None:

@@ -74,6 +74,8 @@ class Gpu:
         self.rates = {"h2d_gbs": 55.0, "d2h_gbs": 54.0, "memory_gbs": 3020.0}
         self.rates |= {"fp16_tflops": 620.0, "fp32_tflops": 51.0, "fp64_tflops": 57.0}
         self.rates |= {"bf16_tflops": 670.0, "tf32_tflops": 345.0, "fp8_tflops": 1220.0}
+        # GPM's metrics, without the prefix NVML_GPM_METRIC_. None for a GPU that has no GPM.
+        self.activity = {"SM_UTIL": 72.0, "ANY_TENSOR_UTIL": 70.0, "DRAM_BW_UTIL": 20.0, "PCIE_TX_PER_SEC": 285.0}
         self.cupti = {"result": 0, "share_seen": 1.0, "dropped": 0}
         # Keyed by CUDA call: init, setDevice, malloc, launch and so on. See Device.enter in fakes/cupy/_devices.py.
         self.cuda_faults = {}

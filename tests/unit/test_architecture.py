@@ -23,6 +23,7 @@ ON_THE_CONTROLLER = [
     "_settings",
     "_runs",
     "_state",
+    "_diagnosis",
     "_judge",
     "_store",
     "_rounds",
@@ -36,6 +37,7 @@ ON_THE_CONTROLLER = [
 ORDER = [f"module_utils.{name}" for name in ON_THE_NODE] + [f"plugin_utils.{name}" for name in ON_THE_CONTROLLER]
 PLANS_THE_ROUNDS = "plugin_utils._rounds"  # A probe that spans nodes has a second folder here, for its planner.
 CATALOGS = ("module_utils._probes.catalog", f"{PLANS_THE_ROUNDS}.catalog")
+DIAGNOSES = "plugin_utils._diagnosis"  # It is the controller's side of the probes that look at a job.
 MIGRATES_RECORDS = "plugin_utils._runs.migrate_records"  # It knows what each probe once left out.
 DRIVER_LIBRARIES = ("pynvml", "cupy", "cupti", "pyopencl", "ctypes")
 VENDOR_FOLDERS = ("module_utils._hardware.cuda.", "module_utils._hardware.nvml.")
@@ -77,7 +79,8 @@ def violations(name, source):
             if rank(target) > rank(name) or (on_the_node and not target.startswith("module_utils")):
                 yield f"{name} imports {target}, against the direction"
             is_public = on_the_node and rank(name) == len(ORDER)
-            may_name_a_probe = is_public or name in (*CATALOGS, MIGRATES_RECORDS)
+            reads_a_job = name.startswith(DIAGNOSES) and probe_of(target) and PROBES[probe_of(target)].for_a_job
+            may_name_a_probe = is_public or reads_a_job or name in (*CATALOGS, MIGRATES_RECORDS)
             if probe_of(target) not in (None, probe_of(name)) and not may_name_a_probe:
                 yield f"{name} imports {target}, which belongs to a probe"
         elif name.startswith("module_utils") and target.startswith("ansible"):
@@ -249,7 +252,7 @@ def test_the_probe_modules_document_their_common_results_alike():
     """The oldest ansible-core has no documentation fragments for RETURN, so each module has a copy."""
     copies = []
     for probe in PROBES.values():
-        if not probe.spans_nodes:
+        if probe.module:
             returned = yaml.safe_load(SOURCES[f"modules.{probe.module}"].partition('RETURN = r"""')[2].split('"""')[0])
             del returned["ansible_facts"]["contains"]
             copies.append(returned)
@@ -307,7 +310,7 @@ def test_two_modules_are_internal_and_the_others_form_the_action_group():
         set(yaml.safe_load((CHECKOUT / "meta/runtime.yml").read_text())["action_groups"]["all"])
         == set(modules) - internal
     )
-    assert {probe.module for probe in PROBES.values() if not probe.spans_nodes} <= set(modules)
+    assert {probe.module for probe in PROBES.values() if not (probe.spans_nodes or probe.for_a_job)} <= set(modules)
 
 
 MISSPELT = """

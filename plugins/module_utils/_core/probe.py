@@ -147,6 +147,7 @@ class Retest(Generic[P]):
     # If the failed run's options are unknown, a retest must be at least as hard as these options. None means that any
     # retest will do.
     least_options: Json | None = None
+    heats_gpus: bool = False  # The probe is the retest for a fault of heat that was found under a user's job.
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,6 +166,9 @@ class Probe(Generic[P]):
     spans_nodes: bool = False  # The probe runs on several nodes together, in rounds that the controller plans.
     # By default, the gate opens a node to users' jobs only if the node has passed this probe.
     required_by_gate: bool = False
+    # The probe looks at a user's job in this state, and only the playbook diagnose runs it. No retest can repeat it, so
+    # other probes clear the faults that it finds.
+    for_a_job: Literal["running", "ended"] | None = None
 
     @property
     def fact(self) -> str:

@@ -7,6 +7,7 @@ methods only in a worker process, because a call to the driver can hang.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol, TypedDict
 
 from .._core.info import Driver, GpuDescription
@@ -80,6 +81,11 @@ class Fabric(TypedDict):
     health_summary: int | None
 
 
+# How busy a GPU was: sm_percent, tensor_percent, memory_percent, pcie_sent_gbs and nvlink_sent_gbs. A figure that the
+# GPU does not give is left out.
+Activity = dict[str, float]
+
+
 class Device(Protocol):
     """One GPU's sensors and counters. Reading them puts no load on the GPU, so it is safe while a user's job runs."""
 
@@ -100,6 +106,9 @@ class Device(Protocol):
     def max_sm_mhz(self) -> int | None: ...
     def clock_events(self) -> list[str] | None:
         """Return the reasons, out of CLOCK_EVENTS, that hold the clock down right now."""
+
+    def measuring_activity(self) -> AbstractContextManager[Activity]:
+        """Return a context manager. Its value is filled in when the block ends, with means over that time."""
 
     def memory_errors(self) -> MemoryErrors: ...
     def ecc(self) -> Ecc: ...

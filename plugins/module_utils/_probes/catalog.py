@@ -20,5 +20,9 @@ from .nccl.probe import NCCL
 from .stress.probe import STRESS
 from .host_memory.probe import HOST_MEMORY
 from .internode.probe import INTERNODE
+from .watch.probe import WATCH
+from .job_log.probe import JOB_LOG
 
 PROBES: dict[str, Probe[Any]] = {each.name: each for each in list(globals().values()) if isinstance(each, Probe)}
+# The probes that a user can choose for a validation. The others only look at a job.
+CHOOSABLE_PROBES = {name: probe for name, probe in PROBES.items() if not probe.for_a_job}

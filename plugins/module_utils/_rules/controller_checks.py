@@ -195,3 +195,23 @@ HOT_RACK = Check(
     thresholds=(MAX_EXCESS,),
     of_heat=True,
 )
+
+# Checks of the playbook diagnose.
+MAX_LATE_JOBS = Threshold(
+    "max_late_jobs", parse_integer, 2, "Jobs within repeat_days in which one GPU may have been the late one."
+)
+LATE = Check(
+    "job.late",
+    "skip: a job waited for the rank on this GPU, and no other process, lack of CPU or storage explains that",
+    "A late rank is more often the job's doing than the GPU's, so one alone says nothing of the node.",
+    "Look at that rank's code and data.",
+    repair=NO_REPAIR,
+)
+OFTEN_LATE = Check(
+    "job.often_late",
+    "warn: the GPU was the late one in more jobs than max_late_jobs",
+    "If different jobs wait for the same GPU, the cause is in the node.",
+    "Run the soak level. If it passes, move the GPU to another slot, and see whether the lateness follows it.",
+    repair=SERVICE,
+    thresholds=(MAX_LATE_JOBS, REPEAT_DAYS),
+)

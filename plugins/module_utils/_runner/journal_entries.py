@@ -140,9 +140,9 @@ class JournaledRun(contextlib.ExitStack):
     def __init__(self, probe: Probe[Any], parameters: Json, host_root: str, source: JournalSource | None) -> None:
         super().__init__()
         self._probe, self._parameters, self._journal = probe, parameters, Journal(host_root)
-        # Two kinds of run are not journaled: a drill, whose faults are planted, and a test between nodes, whose record
-        # the controller makes.
-        self._source = None if parameters.get("drill") or probe.spans_nodes else source
+        # Three kinds of run are not journaled: a drill, whose faults are planted; a test between nodes, whose record
+        # the controller makes; and a look at a user's job, which no later entry could replace.
+        self._source = None if parameters.get("drill") or probe.spans_nodes or probe.for_a_job else source
         # Hide from other users what may be sensitive: NCCL's environment, and a passive probe's serial numbers, kernel
         # log lines and output of site commands.
         self._is_private = not probe.loads or bool(parameters.get("nccl_environment"))

@@ -51,14 +51,15 @@ def gpus_to_expect(settings: Settings) -> int:
 
 
 def in_running_order(probes: Iterable[Probe[Any]]) -> list[Probe[Any]]:
-    """Sort the probes: first the passive ones, then the UVM probe, then the other load probes.
+    """Sort the probes: first one that watches a job, then the passive ones, the UVM probe, and the other load probes.
 
-    The UVM probe needs workers that have not used CUDA yet. Later probes can reuse those workers.
+    All of a job's nodes must begin to watch together. The UVM probe needs workers that have not used CUDA yet.
+    Later probes can reuse those workers.
     """
 
     def place(probe: Probe[Any]) -> int:
         if not probe.loads:
-            return 0
+            return -1 if probe.for_a_job else 0
         return 1 if probe.execution.worker_kind == "spare_then_kept" else 2
 
     return sorted(probes, key=place)

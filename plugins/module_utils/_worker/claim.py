@@ -38,7 +38,7 @@ def _is_idle_display(process: GpuProcess) -> bool:
     return process["kind"] != "compute" and bool(used_bytes and used_bytes < _IDLE_BYTES)
 
 
-def _users(device: Device) -> list[GpuProcess]:
+def users_of(device: Device) -> list[GpuProcess]:
     """Return the other processes that really use the device."""
     processes = device.other_processes()
     return [each for each in processes if not _is_idle_display(each) and each["pid"] not in _own_host_pids]
@@ -46,12 +46,12 @@ def _users(device: Device) -> list[GpuProcess]:
 
 def read_use(device: Device) -> dict[str, bool]:
     """Read whether the GPU is in use. A probe that loads only the host uses this to keep off a node with a job."""
-    return {"in_use": bool(_users(device))}
+    return {"in_use": bool(users_of(device))}
 
 
 def _learn_own_host_pid(device: Device, users_before: list[GpuProcess]) -> None:
     """After a load, the driver must list this process. If our pid is absent and just one pid is new, that is ours."""
-    new_pids = {user["pid"] for user in _users(device)} - {user["pid"] for user in users_before}
+    new_pids = {user["pid"] for user in users_of(device)} - {user["pid"] for user in users_before}
     if len(new_pids) == 1 and not (_own_host_pids or device.lists_this_process()):
         _own_host_pids.update(new_pids)
 
@@ -63,7 +63,7 @@ def _in_use_message(users: list[GpuProcess], gpu_name: str = "The GPU") -> str:
 
 def _cause_of_refusal(busy: Problem, target: Device, gpu: GpuInfo, shared: bool) -> Problem:
     """Return why CUDA refused a GPU. CUDA says "busy" for broken GPUs too, and the gate would wait for those."""
-    if users := _users(target):
+    if users := users_of(target):
         return Problem(BUSY, f"{_in_use_message(users)} {busy}")
     if gpu["compute_mode"] == "prohibited":
         return Problem(HIDDEN, f"The compute mode is prohibited. {busy}", "Run nvidia-smi -c DEFAULT, and retest.")
@@ -99,7 +99,7 @@ class Claim:
 
 def _wait_until_idle(device: Device, gpu_name: str = "The GPU") -> None:
     deadline = time.monotonic() + _SETTLE_S
-    while users := _users(device):
+    while users := users_of(device):
         if time.monotonic() > deadline:
             raise _InUse(users, gpu_name)
         time.sleep(0.1)
@@ -124,7 +124,7 @@ def claimed(channel: Channel[Any], request: LoadRequest[Any]) -> Iterator[Claim]
     # A job on another part of the same GPU is no reason to refuse, so ask the target itself who uses it.
     target = gpu if request.target["pci_address"] else driver.device_with(request.target["uuid"])
     if request.allow_busy:
-        users = _users(target)
+        users = users_of(target)
     else:
         _wait_until_idle(target)
         users = []
@@ -136,7 +136,7 @@ def claimed(channel: Channel[Any], request: LoadRequest[Any]) -> Iterator[Claim]
         with compute_errors_explained():
             yield claim
         _learn_own_host_pid(target, users)
-        newcomers = [] if users else _users(target)
+        newcomers = [] if users else users_of(target)
         if newcomers:  # They came while the load ran, so its rates say nothing about the GPU.
             channel.report({"shared": True})
     except Problem as problem:

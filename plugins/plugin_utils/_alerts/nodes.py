@@ -10,10 +10,10 @@ from ...module_utils._core.units import utc_now
 from .._judge.fleet import observation_of
 from .._judge.past_findings import standing_findings
 from .._judge.verdict import judge_host, with_waiver
-from .._report.text import natural_order
 from .._runs.past import Machine
 from .._runs.repairs import Repair
 from .._runs.run import Run
+from .._settings.hostlists import natural_order
 from .._state.host_status import HostStatus, OpenFault, fault_topic, no_status, open_fault
 from .._state.results import host_without_records
 from .._state.state import State, open_failures

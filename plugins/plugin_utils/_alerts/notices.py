@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple, TypedDict
 
 from ...module_utils._core.finding import UNFIT
 from ...module_utils._core.units import format_duration, plural
-from .._report.text import fold_hosts, shortened
+from .._report.text import shortened
 from .._runs.repair_wording import attempt_text, outcome_text
 from .._runs.repairs import Repair, seconds_out_of_service
+from .._settings.hostlists import fold_hosts
 from .nodes import FleetNode
 from .repair_news import RepairNews, repair_news
 

@@ -22,6 +22,7 @@ from ...module_utils._core.units import format_duration, utc_now
 from ...module_utils._core.untyped import Json, from_json
 
 if TYPE_CHECKING:
+    from .._diagnosis.diagnosis import Diagnosis
     from .._runs.run import Host, Run, Verdict
 
 # The default deadline of the levels that run beside users' jobs. Slurm kills a HealthCheckProgram after 60 s.
@@ -42,6 +43,7 @@ class CheckResult(NamedTuple):
     run: Run
     host: Host
     verdict: Verdict
+    diagnosis: Diagnosis | None = None
 
 
 def start_prober(
@@ -133,4 +135,5 @@ def finish_check(
         from .._state.state import State
 
         attach_pasts(State(), run, samples_by_host(run))
-    return CheckResult(run, host, judge_fleet(run).verdicts[name])
+    fleet = judge_fleet(run)
+    return CheckResult(run, host, fleet.verdicts[name], fleet.diagnosis)

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from ...module_utils._hardware.files import read_text
 from ...module_utils._hardware.pci.sysfs import RESERVING_DRIVERS, nvidia_gpus
-from .slurm_config import ConfigLine, NodeConfig, SlurmConfigError, expand_hostlist, read_node_config
+from .._settings.hostlists import expand_hostlist
+from .slurm_config import ConfigLine, NodeConfig, SlurmConfigError, read_node_config
 from .slurm_programs import SlurmUnavailable, ask_scontrol, find_scontrol, slurmd_has_nvml
 
 # The resources by which Slurm gives a job only a part of a GPU, and the variables that Slurm then sets.

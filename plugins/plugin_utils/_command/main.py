@@ -87,6 +87,18 @@ def _parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     _add_settings_options(hook)
     _add_probe_options(hook)
 
+    about = "Say which rank holds up a running job, or what this node logged during a job that has ended."
+    diagnose = commands.add_parser("diagnose", help=about, description=about, epilog=_EXIT_CODES, allow_abbrev=False)
+    add = diagnose.add_argument
+    add("--job", metavar="ID", help="a Slurm job; by default, whatever runs on this node's GPUs")
+    add("--json", action="store_true", help="print the diagnosis, the verdict and the records")
+    add("--deadline", metavar="TIME", default="120s", help="end by then. The default is 120s")
+    add("--name", help="the host's name in the results; by default the inventory's, or else the node's own")
+    add("--save", metavar="FOLDER", help="also save the run there, for the playbook report")
+    diagnose.set_defaults(level="passive", probes=None, gpus=None, allow_busy=None, line=False, prometheus=None)
+    _add_settings_options(diagnose)
+    _add_probe_options(diagnose)
+
     arguments = parser.parse_args(argv)
     if arguments.command == "hook":
         arguments.level = "prolog" if arguments.hook == "prolog" else "passive"
@@ -95,7 +107,7 @@ def _parse_arguments(argv: list[str] | None) -> argparse.Namespace:
 
 
 def _run(arguments: argparse.Namespace, installed_in: str | None, started: float) -> int:
-    """Run the subcommand `check` or `hook`, and return the exit code."""
+    """Run the subcommand, and return the exit code."""
     prober = start_prober(arguments, installed_in, started)
     if arguments.command == "hook":
         from ...module_utils._runtime.launcher import STOP_THE_JOB

@@ -1,4 +1,4 @@
-"""The output of `fleetcheck-gpu check`: progress, the result as a table, a line or JSON, and the files it writes."""
+"""The output of `fleetcheck-gpu check` and `diagnose`: progress, the result, and the files that they write."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.prestart import in_running_order
 from .._judge.fleet import Fleet
 from .._judge.outliers import PeerCounts
+from .._report.job import JobReport, job_lines, job_report
 from .._report.text import one_line, sentence
 from .._runs.codec import encode
 from .._runs.run import Host, Run, Verdict
@@ -89,10 +90,9 @@ def _format_table(host: Host, verdict: Verdict) -> Iterator[str]:
     yield one_line(summary).rstrip()
 
 
-def _format_json(host: Host, verdict: Verdict) -> str:
-    return encode(
-        {"host": host.name, "level": host.plan["level"], **verdict, "info": host.info, "probes": host.records}
-    ).decode()
+def _format_json(host: Host, verdict: Verdict, job: JobReport | None) -> str:
+    result = {"host": host.name, "level": host.plan["level"], **verdict, "info": host.info, "probes": host.records}
+    return encode({"job": job, **result} if job else result).decode()
 
 
 def _require_writable(path: str | None, option: str, is_a_folder: bool) -> None:
@@ -139,16 +139,19 @@ def report_check(arguments: argparse.Namespace, prober: ProberProcess) -> Status
     if arguments.prometheus:  # prometheus_client is slow to import, so import it while the probes run.
         import prometheus_client  # noqa: F401
     if arguments.line or arguments.json:
-        run, host, verdict = finish_check(prober, arguments.name)
+        run, host, verdict, diagnosis = finish_check(prober, arguments.name)
     else:
-        run, host, verdict = finish_check(prober, arguments.name, _ProgressPrinter(prober.started))
+        run, host, verdict, diagnosis = finish_check(prober, arguments.name, _ProgressPrinter(prober.started))
 
+    job = job_report(run, diagnosis) if diagnosis else None
     if arguments.line:
         print(_format_line(verdict))
     elif arguments.json:
-        print(_format_json(host, verdict))
+        print(_format_json(host, verdict, job))
     else:
         print(*_format_table(host, verdict), sep="\n")
+        if job:
+            print("", *job_lines(job), sep="\n")
     sys.stdout.flush()
     for note in host.plan["notes"]:
         print(f"fleetcheck-gpu: {sentence(note)}", file=sys.stderr)

@@ -11,8 +11,9 @@ from ...module_utils._core.input import BadInput, parse_choice, parse_duration, 
 from ...module_utils._core.probe import BESIDE_JOBS, LEVELS
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
+from .._settings.job import UserJob
 from .._settings.names import KNOWN_NAMES, SPLITTABLE_SETTINGS
-from .._settings.plan import Plan, make_plan, parse_probe_name
+from .._settings.plan import Plan, make_plan, parse_options_key, parse_probe_name
 from .._settings.variables import Variables, as_mapping
 from .checking import BESIDE_JOBS_DEADLINE_S
 from .config import PREFIX, CommandConfig, is_for_the_node
@@ -51,7 +52,7 @@ def _with_command_line_options(configured: object, arguments: argparse.Namespace
     overrides = {name: value for name in _OPTIONS_FOR_EVERY_PROBE if (value := getattr(arguments, name)) is not None}
     merged: Json = {}
     for probe, options in as_mapping(configured, f"{PREFIX}options").items():
-        probe_name = parse_probe_name(probe, "all")
+        probe_name = parse_options_key(probe)
         options = as_mapping(options, f"{PREFIX}options.{probe}")
         merged[probe_name] = {name: value for name, value in options.items() if name not in overrides}
     merged["all"] = merged.get("all", {}) | overrides
@@ -105,7 +106,12 @@ def plan_check(arguments: argparse.Namespace, config: CommandConfig, warn: Calla
     if multi_node := [name for name in map(parse_probe_name, parse_list(arguments.probes)) if PROBES[name].spans_nodes]:
         raise BadInput(f"The probe {multi_node[0]} needs other nodes. Use the playbook validate.")
     variables = effective_variables(arguments, config)
-    plan = make_plan(variables, "validate", 0, False, warn)
+    user_job: UserJob | None = None
+    if arguments.command == "diagnose":
+        from .local_job import find_local_job  # A hook does not need these imports.
+
+        user_job = find_local_job(arguments.job, variables, warn)
+    plan = make_plan(variables, "validate", 0, False, warn, user_job=user_job)
     if not os.path.isdir(plan["host_root"]):
         raise BadInput(f"host_root is {shown(plan['host_root'])}, which is not a folder on this node.")
     if level == "prolog" and arguments.gpus is None:

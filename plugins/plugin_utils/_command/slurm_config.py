@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from .._settings.hostlists import expand_hostlist, split_list
 from .config import short_host_name
 
 # Where to look for Slurm's files, after the folder of $SLURM_CONF. A configless node keeps them in run/slurm/conf.
@@ -38,34 +39,10 @@ class NodeConfig(NamedTuple):
     gres_lines: list[ConfigLine] | None  # The node's lines of gres.conf, in slurmd's order. None with no gres.conf.
 
 
-def _split_list(text: str) -> list[str]:
-    """Split at the commas outside brackets."""
-    return re.findall(r"(?:\[[^\]]*\]|\([^)]*\)|[^,\s])+", text)
-
-
-def expand_hostlist(hostlist: str) -> Iterator[str]:
-    """Yield the names in a list such as `n[08-11,20],rack[1-2]n[1-4]`. Slurm lists device files in the same way.
-
-    The names must come in the order written, because Slurm numbers GPUs in that order. ClusterShell's NodeSet cannot
-    do this job: it sorts the names, refuses `n[01-128]`, and reads `n1[8-12]` differently from Slurm.
-    """
-    for item in _split_list(hostlist):
-        parts = re.fullmatch(r"([^\[]*)\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\](.*)", item)
-        if not parts:
-            yield item
-            continue
-        before, spans, after = parts.groups()
-        endings = list(expand_hostlist(after)) or [""]
-        for span in spans.split(","):
-            first, _, last = span.partition("-")
-            for number in range(int(first), int(last or first) + 1):
-                yield from (f"{before}{number:0{len(first)}}{ending}" for ending in endings)
-
-
 def _lists_node(hostlist: str, node: str) -> bool:
     # A cloud's slurm.conf may list a hundred thousand nodes, so expand only the ranges that could hold this node.
     return any(
-        node in expand_hostlist(item) for item in _split_list(hostlist) if node.startswith(item.partition("[")[0])
+        node in expand_hostlist(item) for item in split_list(hostlist) if node.startswith(item.partition("[")[0])
     )
 
 
@@ -127,7 +104,7 @@ def _gres_of(node: str, slurm_conf: list[ConfigLine]) -> list[Gres] | None:
         if hostlist.upper() == "DEFAULT":
             default = line.get("gres", default)
         elif _lists_node(hostlist, node):
-            return [_parse_gres(item) for item in _split_list(line.get("gres", default))]
+            return [_parse_gres(item) for item in split_list(line.get("gres", default))]
     return None
 
 
@@ -155,7 +132,7 @@ def read_node_config(host_root: str, environment: Mapping[str, str]) -> NodeConf
     gres_conf = files.read("gres.conf")
     settings = {key: value for line in slurm_conf for key, value in line.items()}
     return NodeConfig(
-        gres_types=_split_list(settings.get("grestypes", "").lower()),
+        gres_types=split_list(settings.get("grestypes", "").lower()),
         gres=_gres_of(node, slurm_conf),
         plugin_folders=list(filter(None, settings.get("plugindir", "").split(":"))),
         autodetect=_autodetect(node, gres_conf or []),

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from ...module_utils._core.commands import ProgramUnavailable, find_program, run_command
 from ...module_utils._core.units import MIB
+from ...module_utils._core.untyped import Json
+from .._gate.settings import OTHER_SLURM_PROGRAMS
 
 _SCONTROL_TIMEOUT_S = 5.0
 
@@ -69,7 +71,7 @@ def find_scontrol(command: Sequence[str]) -> str:
 
 
 def ask_scontrol(program: str, *words: str) -> str:
-    """Run scontrol or sacctmgr, and return its output, with dates as Unix times. Raises SlurmUnavailable."""
+    """Run one of Slurm's programs, and return its output, with dates as Unix times. Raises SlurmUnavailable."""
     environment = {**os.environ, "SLURM_TIME_FORMAT": "%s"}
     result = run_command(
         [program, *words], _SCONTROL_TIMEOUT_S, kept_bytes=64 * MIB, environment=environment, decode_errors="replace"
@@ -77,3 +79,18 @@ def ask_scontrol(program: str, *words: str) -> str:
     if result.exit_code != 0:
         raise SlurmUnavailable(f"{os.path.basename(program)} {result.how_it_ended}: {result.output[-200:].strip()}")
     return result.output
+
+
+def run_slurm_commands(scontrol: str, commands: list[list[str]]) -> list[Json]:
+    """Run commands with scontrol, or with a program in its folder. Return each one's `output`, and `error` or None."""
+
+    def answer(arguments: list[str]) -> Json:
+        try:
+            if arguments[0] in OTHER_SLURM_PROGRAMS:
+                program = find_program(str(Path(scontrol).with_name(arguments[0])))
+                return {"output": ask_scontrol(program, *arguments[1:]), "error": None}
+            return {"output": ask_scontrol(scontrol, *arguments), "error": None}
+        except (SlurmUnavailable, ProgramUnavailable) as error:
+            return {"output": "", "error": str(error)}
+
+    return list(map(answer, commands))

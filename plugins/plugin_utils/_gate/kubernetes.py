@@ -47,6 +47,11 @@ def _tolerates(tolerations: str, taint: str) -> bool:
     return False
 
 
+def asks_for_gpus(resources: str, claims: str) -> bool:
+    """Return whether a pod asks for a GPU. Any DRA resource claim counts, as the claim may be for a GPU."""
+    return bool(claims or _SOME_GPUS.search(resources))
+
+
 def _ends_at(state: NodeState) -> int:
     """Return when the node's reservation ends, as a Unix time, or 0 if the taint does not say."""
     found = re.match(r"\d{1,12}", state.reserved or "")
@@ -133,11 +138,10 @@ class Kubernetes:
         return [self.arguments(change, nodes[first : first + step]) for first in range(0, len(nodes), step)]
 
     def usage(self, nodes: dict[str, NodeState], usage_listing: str, now: float) -> NodeUsage:
-        """Return which nodes are in use. A pod with any DRA resource claim counts, as the claim may be for a GPU."""
         busy, other_work = [], {}
         for line in usage_listing.splitlines():
             node, resources, claims, owner, name = line.split("\t")
-            if claims or _SOME_GPUS.search(resources):
+            if asks_for_gpus(resources, claims):
                 busy.append(node)
             elif owner not in _OWNERS_OF_A_NODES_PODS:
                 other_work[node] = f"the pod {name} runs there"

@@ -50,7 +50,8 @@ DEFAULTS: Json = {
 # The roles set these variables themselves. They have the prefix, but are not settings.
 _REGISTERED = ("plan", "decisions", "batch", "tally", "dropped_host", "dropped_in", "result", "turns")
 _MIN_RESERVED_S = 10
-SACCTMGR = "sacctmgr"  # A command whose arguments start with this word is run with sacctmgr, and not with scontrol.
+# A command whose arguments start with one of these words is run with that program, and not with scontrol.
+OTHER_SLURM_PROGRAMS = SACCTMGR, SQUEUE, SACCT = "sacctmgr", "squeue", "sacct"
 _TAINT_KEY = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
@@ -67,16 +68,16 @@ class Cluster:
     def invocation(self, arguments: list[str]) -> Json:
         """Return the full command line, environment and timeout of one scheduler command, for `run_batch` to run."""
         command, environment = [*self.command, *arguments], dict(self.environment)
-        if arguments[:1] == [SACCTMGR]:
-            command = [*self._sacctmgr(), *arguments[1:]]
+        if arguments[0] in OTHER_SLURM_PROGRAMS:
+            command = [*self._slurm_program(arguments[0]), *arguments[1:]]
             environment["SLURM_TIME_FORMAT"] = "%s"
         return {"command": command, "environment": environment, "timeout_s": self.timeout_s}
 
-    def _sacctmgr(self) -> list[str]:
-        """Turn the scontrol command into one for sacctmgr: `sudo /opt/scontrol` gives `sudo /opt/sacctmgr`."""
+    def _slurm_program(self, program: str) -> list[str]:
+        """Turn the scontrol command into another program's: `sudo /opt/scontrol` gives `sudo /opt/sacctmgr`."""
         places = [place for place, word in enumerate(self.command) if os.path.basename(word) == "scontrol"]
         place = max(places, default=0)
-        return [*self.command[:place], os.path.join(os.path.dirname(self.command[place]), SACCTMGR)]
+        return [*self.command[:place], os.path.join(os.path.dirname(self.command[place]), program)]
 
 
 @dataclass(frozen=True)
@@ -191,11 +192,15 @@ def _reserve_for_s(variables: Variables) -> float | None:
     return seconds
 
 
-def _cluster(variables: Variables) -> Cluster | None:
-    name = f"{PREFIX}scheduler"
-    scheduler = parse_choice(_get(variables, "scheduler"), name, ("none", "slurm", "kubernetes"))
-    if scheduler == "none":
-        return None
+def read_scheduler(variables: Variables) -> str:
+    return parse_choice(_get(variables, "scheduler"), f"{PREFIX}scheduler", ("none", "slurm", "kubernetes"))
+
+
+def read_node_name(variables: Variables, host: str) -> str:
+    return _name(variables.get(f"{PREFIX}node_name", host), f"{PREFIX}node_name")
+
+
+def read_cluster(variables: Variables, scheduler: str) -> Cluster:
     program = "scontrol" if scheduler == "slurm" else "kubectl"
     environment = variables.mapping(f"{PREFIX}environment")
     return Cluster(
@@ -209,13 +214,14 @@ def _cluster(variables: Variables) -> Cluster | None:
 
 def read_gate_settings(variables: Variables, host: str, warn: Callable[[str], None]) -> GateSettings:
     _refuse_misspellings(variables, warn)
-    cluster = _cluster(variables)
+    scheduler = read_scheduler(variables)
+    cluster = None if scheduler == "none" else read_cluster(variables, scheduler)
     return GateSettings(
         host=host,
         require_probes=_required_probes(variables, warn),
         admit_warn=variables.flag(f"{PREFIX}admit_warn", DEFAULTS["admit_warn"]),
         cluster=cluster,
-        node=_name(variables.get(f"{PREFIX}node_name", host), f"{PREFIX}node_name") if cluster else host,
+        node=read_node_name(variables, host) if cluster else host,
         new_node_reason=_new_node_reason(variables),
         taint=_taint(variables),
         max_held=parse_share(_get(variables, "max_held"), f"{PREFIX}max_held"),

@@ -18,6 +18,8 @@ from ...module_utils._core.threshold import Limits, names_model
 from ...module_utils._core.units import is_in_the_future
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.judge import judge_record
+from .._diagnosis.answer import diagnose
+from .._diagnosis.diagnosis import Diagnosis
 from .._runs.past import Sample, Traits, saved_sample
 from .._runs.run import Host, Run, Verdict
 from .._settings.policy import Policy, override_policy
@@ -48,6 +50,7 @@ class Fleet:
     measured: dict[str, Samples]  # by host
     traits: dict[str, Traits]  # by host
     peers: PeerCounts
+    diagnosis: Diagnosis | None = None  # if the run looked at a user's job
 
 
 def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples] | None = None) -> Fleet:
@@ -89,8 +92,13 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
         return judge_host(compared, fleet_findings[host.name] + from_past, today) if from_past else verdict
 
     verdicts = {name: host.verdict or verdict_of(host) for name, host in run.hosts.items()}
+    diagnosis, of_late_gpus = diagnose(run, verdicts)
+    for name, findings in of_late_gpus.items():
+        fleet_findings[name] += findings
+        verdicts[name] = run.hosts[name].verdict or verdict_of(run.hosts[name])
     versions = version_groups(_upgrades_by_host(run, regressions, verdicts), limits_of)
-    return Fleet(verdicts, groups, drift, changes_since(run, verdicts, regressions, versions), measured, traits, peers)
+    changes = changes_since(run, verdicts, regressions, versions)
+    return Fleet(verdicts, groups, drift, changes, measured, traits, peers, diagnosis)
 
 
 def _upgrades_by_host(run: Run, regressions: Regressions, verdicts: dict[str, Verdict]) -> dict[str, HostUpgrades]:

@@ -1,7 +1,7 @@
 """The findings that a host's past adds to its verdict.
 
 They report faults that have not been cleared, missing and swapped parts, a host name that now leads to another machine,
-and parts or slots that keep failing.
+and parts or slots that keep failing or holding jobs up.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ from ...module_utils._rules.controller_checks import (
     FAIL_ON_REPEATS,
     GONE,
     IDENTITY,
+    MAX_LATE_JOBS,
+    OFTEN_LATE,
     REPEAT,
     REPEAT_DAYS,
     STANDING,
@@ -36,6 +38,7 @@ from .._state.faults import (
     matching_finding,
     subject_on_host,
 )
+from .._state.late_jobs import late_jobs_after
 from .._state.lifecycle import with_new_faults
 from .._state.machines import parts_of
 from .._state.observation import Observation
@@ -64,6 +67,7 @@ def past_findings(observation: Observation, past: Past, today: str) -> Iterator[
     if past["replaces"] and observation.machine:
         yield _new_machine_finding(past["replaces"], observation.machine)
     yield from _repeat_findings(observation, past["faults"])
+    yield from _often_late_findings(observation, past)
 
 
 # Earlier faults that no retest has cleared.
@@ -270,6 +274,22 @@ def _first_of_each_episode(faults: list[Fault]) -> list[Fault]:
     for fault in faults:
         first.setdefault(fault["episode"], fault)
     return list(first.values())
+
+
+def _often_late_findings(observation: Observation, past: Past) -> Iterator[Finding]:
+    if not (by_gpu := past.get("late_jobs", {}) | late_jobs_after(observation, {})):
+        return
+    limits = limits_of_host(observation.host)
+    days, most = limits[REPEAT_DAYS], limits[MAX_LATE_JOBS]
+    since = date_days_before(observation.at, days)
+    for part in parts_of(observation.machine):
+        recent = [late for late in by_gpu.get(part["identity"] or "", ()) if late["at"] >= since]
+        if days and len(recent) > most:
+            message = (
+                f"This GPU was the late one in {plural(len(recent), 'job')} in {plural(days, 'day')}, "
+                f"the last on {recent[-1]['at'][:10]}."
+            )
+            yield OFTEN_LATE.warn(message, measured=len(recent), limit=most, subject=part["subject"])
 
 
 def _last_three(faults: list[Fault]) -> str:

@@ -161,6 +161,8 @@ def _past_of(state: State, run: Run, host: Host, samples: Samples, aliases: _Ali
     }
     if repairs := state.repairs.get(host.name):
         past["repairs"] = repairs
+    if late_jobs := {uuid: jobs for uuid in gpu_slots(machine) if (jobs := state.late_jobs.get(uuid))}:
+        past["late_jobs"] = late_jobs
     if any(fault["unconfirmed"] for fault in past["faults"]):
         past["faults"] = mark_withdrawn(past["faults"], _uncompared_observation(run, host))
     versions = None if is_new_machine else state.versions.get(known_as)

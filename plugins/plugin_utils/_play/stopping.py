@@ -19,7 +19,7 @@ from .._gate.decision import GatedHost, decide_after_a_stop
 from .._gate.results import gate_summary
 from .._gate.settings import GateSettings
 from .._gate.turns import stays_reserved
-from .._report.text import fold_hosts
+from .._settings.hostlists import fold_hosts
 from . import store
 from .listener import ResultListener
 from .recording import Recording

@@ -29,7 +29,7 @@ from ...module_utils._runner.job.plan import JobPlan
 from .._gate.decision import GatedHost, SchedulerReading
 from .._gate.prior import ListedNode, Prior
 from .._gate.reconcile import SchedulerOutcome
-from .._gate.settings import GateSettings
+from .._gate.settings import Cluster, GateSettings
 from .._gate.turns import Candidate
 from .._repair.held_nodes import KnownHost
 from .._repair.node_repair import NodeRepair
@@ -39,6 +39,7 @@ from .._runs.folder import new_run_id
 from .._runs.past import Past
 from .._runs.run import GateResult, Host, Turn, Verdict
 from .._settings.evidence import EvidenceSettings
+from .._settings.job import Pods, SlurmJob, UserJob
 from .._settings.policy import Waiver
 from .._store.settings import HistorySettings
 
@@ -234,6 +235,12 @@ class HeldNodeListing(NamedTuple):
     trouble: str | None = None
 
 
+class JobLookup(NamedTuple):
+    job: SlurmJob | Pods
+    cluster: Cluster
+    hosts_by_node: dict[str, str]
+
+
 RUN: StoreItem[RunFacts] = StoreItem("run")
 # The events `baseline` and `peers`. The step that judges puts them here for the callback to save.
 FLEET_EVENTS: StoreItem[list[Json]] = StoreItem("fleet-events")
@@ -296,6 +303,10 @@ COMMAND_NEWS: StoreItem[CommandNews] = StoreItem("command-news")
 EVIDENCE_PLAN: StoreItem[Json] = StoreItem("evidence-plan")
 SAVED_EVIDENCE: StoreItem[tuple[SavedEvidence, EvidenceSettings]] = StoreItem("saved-evidence")
 EVIDENCE_OUTCOME: StoreItem[Json] = StoreItem("evidence-outcome")
+
+# For the playbook diagnose.
+JOB_LOOKUP: StoreItem[JobLookup] = StoreItem("job-lookup")
+USER_JOB: StoreItem[UserJob] = StoreItem("user-job")  # by host, until the host's plan has taken it
 
 # For the playbook repair.
 REPAIR_LOCK: StoreItem[RepairLock] = StoreItem("repair-lock")

@@ -9,8 +9,8 @@ from functools import cached_property
 from ...module_utils._core.finding import Finding, Status, affects_verdict, check_named, severity
 from ...module_utils._core.subject import Kind
 from .._judge.racks import RackCause
+from .._settings.hostlists import natural_order
 from .document import Document
-from .text import natural_order
 
 
 @dataclass

@@ -21,6 +21,7 @@ from .._runs.repairs import Repair
 from .._runs.run import GateResult, Host, Origin, Run, Verdict
 from .._state.machines import gpu_slots, seen_machine
 from .._state.observation import in_start_order
+from .job import JobReport, job_report
 from .repairs import RepairReport, findings_after, repair_report, repairs_by_host
 
 _SCHEMA = 1  # the version of report.json's format
@@ -72,6 +73,7 @@ class Document(TypedDict):
     summary: dict[str, int]
     gpu_summary: dict[str, int]
     fleet: FleetReport
+    job: JobReport | None  # the diagnosis, in a run of the playbook diagnose
     hosts: dict[str, HostReport]
 
 
@@ -167,6 +169,7 @@ def make_document(run: Run, fleet: Fleet | None = None) -> Document:
             "racks": list(rack_causes(run, fleet.verdicts)),
             "same_gpu": duplicate_gpus_in(run).same_machine,
         },
+        "job": job_report(run, fleet.diagnosis) if fleet.diagnosis else None,
         "hosts": {
             name: _host_report(host, fleet.verdicts[name], repairs.get(name, []))
             for name, host in sorted(run.hosts.items())

@@ -12,16 +12,18 @@ from ...module_utils._core.finding import severity
 from ...module_utils._core.subject import kind_noun, subject_label
 from ...module_utils._core.units import plural
 from .._judge.baseline import Changes
+from .._settings.hostlists import fold_hosts, natural_order
 from .causes import Cause
 from .document import Document
+from .job import job_lines
 from .repairs import repair_rows, repairs_headline
 from .report import Report
 from .retest import hosts_to_retest
 from .summary import caveats_of, fleet_headline, gate_headline, gate_rows
-from .text import fold_hosts, natural_order, one_line, sentence, shortened, tally
+from .text import one_line, sentence, shortened, tally
 from .upgrades import group_lines, summary_lines
 
-_MOST_CAUSES = 10
+_MOST_CAUSES, _MOST_EVENTS = 10, 15
 _HOSTS_WIDTH, _MESSAGE_WIDTH, _PAGE_WIDTH = 28, 110, 120
 
 
@@ -84,6 +86,8 @@ def short_summary(report: Report, folder: Path, missing: Collection[str] = (), n
     if waived := sum(len(cause.findings) for cause in causes if cause.waived):
         lines.append(f"  {plural(waived, 'finding')} waived.")
     lines.append("")
+    if job := document["job"]:
+        lines += [*job_lines(job, _MOST_EVENTS), ""]
     if hosts_to_retest(document) and "retest.txt" not in missing:
         lines.append(f"Retest: --limit {_limit_argument(folder / 'retest.txt')}")
     if "report.html" not in missing:
@@ -142,6 +146,8 @@ def _report_lines(report: Report) -> Iterator[str]:
     yield from _opening_lines(document)
     again = f", judged again from {', '.join(run['sources'])}" if run["sources"] else ""
     yield f"  Run:   {run['id']}, started {run['started_at']}{again}"
+    if job := document["job"]:
+        yield from ("", *job_lines(job))
     for cause in report.causes:
         yield from ("", *_cause_lines(cause))
     if fleet["drift"]:

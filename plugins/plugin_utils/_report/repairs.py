@@ -20,8 +20,8 @@ from .._runs.repair_wording import (
 )
 from .._runs.repairs import Need, Repair, RepairFault, cure_of, is_same_fault, seconds_out_of_service, taken_attempts
 from .._runs.run import Run, Verdict
+from .._settings.hostlists import natural_order
 from .._state.repairs import open_repair, repairs_after
-from .text import natural_order
 
 
 class StepReport(TypedDict):

@@ -11,11 +11,11 @@ from .._rounds.partners import Partners
 from .._runs.past import Part
 from .._runs.repairs import Repair
 from .._runs.run import Run
+from .._settings.hostlists import natural_order
 from .causes import Cause, causes_of
 from .document import make_document
 from .repairs import repairs_by_host
 from .subjects import Subjects, subjects_of
-from .text import natural_order
 
 
 class Report:

@@ -14,8 +14,9 @@ from ...module_utils._core.units import plural
 from ...module_utils._probes.catalog import PROBES
 from .._runs.codec import encode
 from .._runs.run import GateResult, decision_of
+from .._settings.hostlists import fold_hosts, natural_order
 from .document import Document, HostReport, known_records, records_between_nodes
-from .text import fold_hosts, natural_order, shortened
+from .text import shortened
 
 LABEL, DRILL = "Label", "Drill"
 _MOST_NOTES = 10

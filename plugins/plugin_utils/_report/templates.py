@@ -17,9 +17,10 @@ from markupsafe import Markup
 
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.units import plural
+from .._settings.hostlists import fold_hosts
 from .csv_files import cell_text
 from .report import Report
-from .text import fold_hosts, one_line, printable
+from .text import one_line, printable
 
 _ENVIRONMENTS: list[Environment] = []  # every environment that `templates_in` has made
 _JINJA_SUFFIXES = (".j2", ".jinja", ".jinja2")

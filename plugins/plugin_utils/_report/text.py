@@ -1,10 +1,8 @@
-"""Text helpers for the reports: escaping unsafe characters, shortening messages, and sorting and listing host names."""
+"""Text helpers for the reports: escaping unsafe characters, and shortening messages."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
 
 STATUS_WORDS = {"fail": "failed", "error": "untested", "warn": "warned", "pass": "passed"}
 
@@ -12,7 +10,6 @@ STATUS_WORDS = {"fail": "failed", "error": "untested", "warn": "warned", "pass":
 _UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
 _UNSAFE_IN_TEXT = re.compile(f"[{_UNSAFE}]")
 _UNSAFE_IN_LINE = re.compile(f"[\t\n{_UNSAFE}]")
-_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)", re.DOTALL)
 
 
 def _escaped(match: re.Match[str]) -> str:
@@ -40,38 +37,6 @@ def shortened(text: str, most: int | None) -> str:
 
 def minute(at: str) -> str:
     return at[:16].replace("T", " ")
-
-
-def natural_order(name: str) -> list[tuple[int, str]]:
-    """A sort key that puts node9 before node10."""
-    parts = re.split("([0-9]+)", name)
-    return [(len(part), part) if index % 2 else (0, part) for index, part in enumerate(parts)]
-
-
-def _ranges(numbers: list[str]) -> Iterable[str]:
-    """Join consecutive numbers into ranges, as in 08-11. Zero padding is equal within a range, as schedulers expect."""
-    runs: list[list[str]] = []
-    for number in numbers:
-        if runs and number == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):
-            runs[-1].append(number)
-        else:
-            runs.append([number])
-    return (f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs)
-
-
-def fold_hosts(names: Iterable[str]) -> str:
-    """Fold host names as schedulers write them: node[01-03,07], login."""
-    families: dict[tuple[str, str | None], list[str]] = defaultdict(list)  # numbers, by the text before and after
-    for name in sorted(names, key=natural_order):
-        if match := _NUMBERED.fullmatch(name):
-            families[match[1], match[3]].append(match[2])
-        else:
-            families[name, None].append("")
-    folded = []
-    for (head, tail), numbers in families.items():
-        middle = numbers[0] if len(numbers) == 1 else f"[{','.join(_ranges(numbers))}]"
-        folded.append(head + middle + (tail or ""))
-    return ", ".join(folded)
 
 
 def tally(counts: dict[str, int]) -> str:

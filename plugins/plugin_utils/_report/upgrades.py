@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from ...module_utils._core.units import plural
 from .._judge.upgrades import FleetRate, VersionGroup, describe_rate, rate_label
+from .._settings.hostlists import fold_hosts
 from .._state.versions import describe_changes
-from .text import fold_hosts, shortened
+from .text import shortened
 
 _MOST_GROUPS, _MOST_RATES, _WIDTH = 3, 3, 110  # in the terminal
 

@@ -225,7 +225,15 @@ class Hold(TypedDict):
     tracked: list[Demand]
 
 
+class LateJob(TypedDict):
+    """A user's job that waited for one GPU."""
+
+    job: str  # the same whenever one job is diagnosed again
+    at: str
+
+
 class _OptionalPastKeys(TypedDict, total=False):
+    late_jobs: dict[str, list[LateJob]]  # by the GPU's UUID; left out if no GPU of the host was ever late
     repairs: list[Repair]  # oldest first; left out if the host has had none
     versions: Versions  # with the upgrade and the rates that this validation found; left out if there was never one
 

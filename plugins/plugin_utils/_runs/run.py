@@ -19,6 +19,7 @@ from ...module_utils._core.subject import Subject
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.journal import JournalExcerpt, is_standalone
+from .._settings.job import UserJob
 from .._settings.policy import Policy
 from .past import Baseline, Fault, Past
 from .repairs import Repair
@@ -155,6 +156,7 @@ class HostPlan(Policy):
     # The node's command-line tool or a directly called module ran the probes, so the inventory's settings were not
     # used.
     is_standalone: bool
+    user_job: UserJob | None  # the job that this validation diagnosed
 
 
 def _host_plan(plan: Json) -> HostPlan:
@@ -175,6 +177,7 @@ def _host_plan(plan: Json) -> HostPlan:
         "rack": plan.get("rack"),
         "invocation": plan.get("invocation"),
         "load_only": plan.get("load_only"),
+        "user_job": plan.get("user_job"),
         "is_standalone": plan.get("is_standalone", not plan or is_standalone(plan.get("run_id"))),
     }
 

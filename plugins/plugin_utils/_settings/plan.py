@@ -26,13 +26,14 @@ from ...module_utils._core.probe import BESIDE_JOBS, LEVELS, Level, Probe
 from ...module_utils._core.probe_context import default_timeout_s
 from ...module_utils._core.settings import SHARED_ARGUMENTS
 from ...module_utils._core.untyped import Json
-from ...module_utils._probes.catalog import PROBES
+from ...module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
 from ...module_utils._probes.declarations import parse_settings, parse_thresholds
 from ...module_utils._runner.job.plan import JobPlan, RuntimePlan
 from ...module_utils._runner.prestart import first_load_name
 from ...module_utils._runtime.build import MAX_SETUP_S
 from ...module_utils._runtime.packages import NcclPolicy
 from ...module_utils._worker.lock import WAIT_S
+from .job import UserJob, job_probe_options
 from .names import PREFIX
 from .policy import Policy, Waiver, override_note, read_policy
 from .variables import Variables, as_list, as_mapping, ignore_warning, parse_structured
@@ -56,12 +57,18 @@ class Plan(JobPlan):
     waivers: list[Waiver]
     turn: Mapping[str, Any] | None
     rack: str | None
+    user_job: UserJob | None
 
 
 def parse_probe_name(name: object, *other_choices: str) -> str:
     """Return the probe's name. The name of its Ansible fact or module, such as gpu_memtest, is accepted too."""
     short = str(name).strip().lower().removeprefix("gpu_").removesuffix("_validate").removesuffix("_probe")
-    return parse_choice(short, "probe", [*PROBES, *other_choices])
+    return parse_choice(short, "probe", [*CHOOSABLE_PROBES, *other_choices])
+
+
+def parse_options_key(key: object) -> str:
+    """Return a key of gpu_validate_options: "all", or the name of any probe."""
+    return parse_probe_name(key, "all", *(name for name in PROBES if name not in CHOOSABLE_PROBES))
 
 
 def read_level(variables: Variables) -> Level:
@@ -91,15 +98,21 @@ def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -
             return True
         return probe.name in named if named else level in probe.options.levels
 
-    return list(filter(is_chosen, PROBES.values()))
+    return list(filter(is_chosen, CHOOSABLE_PROBES.values()))
+
+
+def _probes_for_a_job(job: UserJob) -> list[Probe[Any]]:
+    """Return the passive probes, and the probe that looks at a job in this state. No setting can add a load."""
+    state = "ended" if job["period"] else "running"
+    return [probe for probe in PROBES.values() if "passive" in probe.options.levels or probe.for_a_job == state]
 
 
 def _given_options(variables: Variables) -> dict[str, Json]:
     """Return gpu_validate_options, keyed by probe name or "all". An unknown probe or option is refused."""
     given = {}
     for key, written in variables.mapping("gpu_validate_options").items():
-        name = parse_probe_name(key, "all")
-        probes = list(PROBES.values()) if name == "all" else [PROBES[name]]
+        name = parse_options_key(key)
+        probes = list(CHOOSABLE_PROBES.values()) if name == "all" else [PROBES[name]]
         arguments = [option for probe in probes for option in probe.options.arguments]
         known = list(dict.fromkeys(arguments + _SHARED_OPTIONS))
         options = as_mapping(written, f"gpu_validate_options.{key}")
@@ -194,7 +207,10 @@ def _probe_options(
         for option, variable in probe.options.variables.items():
             if (value := variables.get(variable)) is not None:
                 options[option] = value
-        for layer in (given.get("all", {}), given.get(probe.name, {})):
+        for_all = given.get("all", {})
+        if probe.for_a_job:  # A duration for all probes is meant for the loads, and the job may use any GPU.
+            for_all = {option: value for option, value in for_all.items() if option not in ("duration", "gpus")}
+        for layer in (for_all, given.get(probe.name, {})):
             options |= {option: value for option, value in layer.items() if _accepts(probe, option)}
             if layer.get("thresholds"):
                 probe_thresholds |= _thresholds_in(layer, variables, warn)
@@ -352,16 +368,24 @@ def make_plan(
     check_mode: bool,
     warn: Callable[[str], None],
     turn: Mapping[str, Any] | None = None,
+    user_job: UserJob | None = None,
 ) -> Plan:
     """Return a host's plan, or raise BadInput.
 
     `purpose` is "validate", or "setup" to build only the probes' Python environment. `position` is the host's index in
-    its batch: the host starts after `position` times gpu_validate_stagger.
+    its batch: the host starts after `position` times gpu_validate_stagger. With `user_job`, the plan is to
+    diagnose that job.
     """
-    level = read_level(variables)
+    level = "passive" if user_job else read_level(variables)
     policy = read_policy(variables, warn)
-    chosen = chosen_probes(variables, turn) if purpose == "validate" else []
+    if user_job:
+        chosen = _probes_for_a_job(user_job)
+    else:
+        chosen = chosen_probes(variables, turn) if purpose == "validate" else []
     probes = _probe_options(variables, level, policy["thresholds"], warn, chosen) if chosen else {}
+    for probe in chosen:
+        if user_job and probe.for_a_job:
+            probes[probe.name] |= job_probe_options(user_job)
     if turn and not turn["deferred"]:
         for name, options in turn.get("retests", {}).items():
             probes[name] |= options
@@ -381,6 +405,7 @@ def make_plan(
     return {
         "level": "passive" if is_passive else level,
         "turn": turn,
+        "user_job": user_job,
         "counts_as_a_load": loads_gpus and level not in BESIDE_JOBS and not check_mode,
         "whole_node": bool(turn),
         "rack": parse_label(variables.get("gpu_validate_rack"), "gpu_validate_rack"),

@@ -5,7 +5,7 @@ It takes in one observation: a validation of one host, or one entry of a node's 
 1. works out which machine answered under the host's name;
 2. opens a fault for each new bad finding, and ends the open faults that the rule in clearing.py clears;
 3. keeps the records as the host's latest results;
-4. updates what is known of the host: its repairs, its versions, its machine, its parts and their trends.
+4. updates what is known of the host: its repairs, late jobs and versions, its machine, its parts and their trends.
 
 It reads no file and no clock, so the same observations always give the same state. An observation may arrive twice,
 or late (after one that began later). Neither changes which faults are open.
@@ -23,6 +23,7 @@ from .faults import is_a_warning, subject_on_host
 from .host_status import no_status, status_after
 from .hosts import hold_after, summary_of, update_digests, update_host
 from .identity import attributed_to_other_host, with_identity
+from .late_jobs import late_jobs_after
 from .lifecycle import (
     have_one_origin,
     mark_cleared,
@@ -60,6 +61,7 @@ def apply(state: State, observation: Observation) -> None:
         status = state.statuses.get(host.name) or no_status()
         state.statuses[host.name] = status_after(status, observation, is_late, state.sequence)
     _update_repairs(state, observation)
+    state.late_jobs.update(late_jobs_after(observation, state.late_jobs))
     if observation.source == "judged":
         _update_versions(state, observation, previous, is_late)
     if was_applied_before:

@@ -17,14 +17,14 @@ from ...module_utils._core.finding import Finding
 from ...module_utils._core.probe import BESIDE_JOBS
 from ...module_utils._core.record import Record
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._rules.controller_checks import GONE, IDENTITY, REPEAT, SWAPPED
+from ...module_utils._rules.controller_checks import GONE, IDENTITY, OFTEN_LATE, REPEAT, SWAPPED
 from .._runs.past import Machine
 from .._runs.run import Host, Origin, Verdict
 from .machines import is_same_machine, seen_machine, with_unseen_parts
 from .samples import GroupKey, Samples, samples_of
 
 HISTORY_COUNTER = "history "  # The name of a history's counter in a `Moment` is this prefix and a random id.
-_CHECKS_OF_THE_PAST = {check.name for check in (GONE, IDENTITY, REPEAT, SWAPPED)}
+_CHECKS_OF_THE_PAST = {check.name for check in (GONE, IDENTITY, OFTEN_LATE, REPEAT, SWAPPED)}
 
 # Where an observation comes from:
 # judged: a validation that has its verdict, or whose run has ended.

@@ -28,7 +28,7 @@ from ...module_utils._core.record import Record
 from ...module_utils._core.repair import common_ladder
 from ...module_utils._core.subject import Subject
 from ...module_utils._core.untyped import Json
-from ...module_utils._probes.catalog import PROBES
+from ...module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
 from ...module_utils._probes.declarations import METRICS
 from ...module_utils._rules.controller_checks import GONE, GROWTH
 from ...module_utils._rules.shared_rules import COUNT, UNTESTED
@@ -156,8 +156,26 @@ def _faults_from_record(observation: Observation, record: Record) -> Iterator[Fa
             for probe, parameters in minimum_retests():
                 fault = _new_fault(observation, finding, probe, parameters, "sticky", end_moment(record))
                 yield {**fault, "found_by_comparison": True}
-        elif persistence := _persistence_of(observation, record, finding):
+        elif not (persistence := _persistence_of(observation, record, finding)):
+            continue
+        elif PROBES[record["probe"]].for_a_job:
+            for probe, parameters in minimum_retests(retests_of_a_jobs_finding(finding)):
+                yield _new_fault(observation, finding, probe, parameters, persistence, end_moment(record))
+        else:
             yield _new_fault_of_probe(observation, finding, record, persistence)
+
+
+def retests_of_a_jobs_finding(finding: Finding) -> list[Probe[Any]]:
+    """Return the probes that can clear what was found under a user's job, since no retest can run that job again.
+
+    Heat needs a load that heats the GPUs. Anything else needs the passive probe that follows the part's error counters.
+    """
+    check = check_named(finding["check"])
+    if check and check.of_heat:
+        return [probe for probe in PROBES.values() if probe.retest.heats_gpus]
+    kind = "port" if finding["subject"]["kind"] == "port" else "gpu"
+    with_counters = (probe for probe in PROBES.values() if probe.fleet_rules.counters and not probe.loads)
+    return [probe for probe in with_counters if any(scope.kind == kind for scope in probe.judging.scopes)]
 
 
 def _findings_of_probe(observation: Observation, record: Record) -> list[Finding]:
@@ -235,7 +253,7 @@ def _faults_from_unfinished_loads(observation: Observation, problem: SavedProble
 def _faults_from_probes_not_run(observation: Observation, problem: SavedProblem) -> Iterator[Fault]:
     planned, finding = observation.host.plan["probes"], problem_finding(problem)
     ran = {record["probe"] for record in observation.records}
-    not_run = [name for name in planned if name in PROBES and name not in ran]
+    not_run = [name for name in planned if name in CHOOSABLE_PROBES and name not in ran]
     for name in not_run:
         parameters = None
         if isinstance(planned, Mapping):  # Some plans map each probe to its options; others only list the names.

@@ -84,7 +84,11 @@ def with_results_of(
             superseded.add(latest["validation"])
         latest = _as_latest(observation, latest, host_to_store)
     for result in previous["results"]:
-        if result["validation"] in superseded:
+        # What was seen of a user's job says nothing of the node's state at any later validation.
+        is_of_an_earlier_job = (
+            PROBES[result["probe"]].for_a_job and latest and latest["validation"] != result["validation"]
+        )
+        if result["validation"] in superseded or is_of_an_earlier_job:
             _delete(results, records, result)
     if not observation.wrong_machine_answered:
         _add_records(results, records, observation, recovered, is_late)
@@ -139,6 +143,8 @@ def _add_records(
     """Store the observation's records, and remove what they retested from the same probe's older records."""
     stored_before = list(results)
     for index, record in enumerate(observation.records):
+        if is_late and PROBES[record["probe"]].for_a_job:
+            continue
         new: Result = {
             "key": f"{observation.host.name} {observation.validation} {index}",
             "probe": record["probe"],

@@ -13,7 +13,7 @@ from typing import TypedDict
 from ...module_utils._core.event_order import Moment
 from ...module_utils._core.finding import Status
 from ...module_utils._core.subject import Subject
-from .._runs.past import Fault, Hold, Machine, Replacement
+from .._runs.past import Fault, Hold, LateJob, Machine, Replacement
 from .._runs.repairs import Repair
 from .._runs.versions import Versions
 from .cohorts import Cohorts
@@ -92,6 +92,7 @@ class State:
     faults: MutableMapping[str, list[Fault]] = field(default_factory=dict)  # by `owner_key`
     repairs: MutableMapping[str, list[Repair]] = field(default_factory=dict)  # by host, oldest first
     versions: MutableMapping[str, Versions] = field(default_factory=dict)  # by host
+    late_jobs: MutableMapping[str, list[LateJob]] = field(default_factory=dict)  # by a GPU's UUID, oldest first
     results: MutableMapping[str, Results] = field(default_factory=dict)  # by host
     records: Records = field(default_factory=dict)  # the records to which `results` refers
     readings: MutableMapping[str, SavedReadings] = field(default_factory=dict)  # by a GPU's UUID, or by `host_key`

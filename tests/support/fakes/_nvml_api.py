@@ -3,8 +3,9 @@
 tests/unit/stand_ins/test_nvml_api.py holds every line against the real package.
 """
 
-# "arguments -> result". An argument is a handle, an int, text, fields (a list of ids), or &name: a reference to any
-# structure whose name starts so. Name the result only if it is a tuple, a structure or a list of structures.
+# "arguments -> result". An argument is a handle, an int, text, fields (a list of ids), a GPM sample, a structure, or
+# &name: a reference to any structure whose name starts so. Name the result only if it is a tuple, a structure or a list
+# of structures.
 FUNCTIONS = {
     "nvmlDeviceGetAddressingMode": "handle",
     "nvmlDeviceGetArchitecture": "handle",
@@ -85,6 +86,10 @@ FUNCTIONS = {
     "nvmlDeviceGetVbiosVersion": "handle",
     "nvmlDeviceGetVirtualizationMode": "handle",
     "nvmlDeviceValidateInforom": "handle",
+    "nvmlGpmMetricsGet": "c_nvmlGpmMetricsGet_t",
+    "nvmlGpmSampleAlloc": "",
+    "nvmlGpmSampleFree": "sample",
+    "nvmlGpmSampleGet": "handle sample",
     "nvmlInit": "",
     "nvmlShutdown": "",
     "nvmlSystemGetConfComputeGpusReadyState": "",
@@ -147,13 +152,19 @@ CONSTANTS = {
     "NVML_FI_DEV_PCIE_OUTBOUND_ATOMICS_MASK": 228,
     "NVML_FI_DEV_PCIE_INBOUND_ATOMICS_MASK": 229,
     "NVML_FI_DEV_GET_GPU_RECOVERY_ACTION": 230,
+    "NVML_GPM_METRIC_SM_UTIL": 2,
+    "NVML_GPM_METRIC_ANY_TENSOR_UTIL": 5,
+    "NVML_GPM_METRIC_DRAM_BW_UTIL": 10,
+    "NVML_GPM_METRIC_PCIE_TX_PER_SEC": 20,
+    "NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC": 61,
+    "NVML_GPM_METRICS_GET_VERSION": 1,
     "nvmlEccSramErrorStatus_v1": 0x01000068,
     "nvmlGpuFabricInfo_v2": 0x02000024,
     "nvmlGpuFabricInfo_v3": 0x03000028,
     "nvmlMemory_v2": 0x02000028,
 }
 
-# Fields in order, as name:type or name:type*length. A type is a structure, or one of ctypes; without one it is uint.
+# Fields in order, as name:type or name:type*length. A type is a structure, sample, or one of ctypes (default uint).
 # version=<constant> is the version that a new structure holds, and the only one that a call accepts in it.
 STRUCTURES = {
     "c_nvmlBAR1Memory_t": "bar1Total:ulonglong bar1Free:ulonglong bar1Used:ulonglong",
@@ -168,6 +179,9 @@ STRUCTURES = {
     "c_nvmlFieldValue_t": (
         "fieldId scopeId timestamp:longlong latencyUsec:longlong valueType nvmlReturn value:c_nvmlValue_t"
     ),
+    "c_metricInfo_t": "shortName:char_p longName:char_p unit:char_p",
+    "c_nvmlGpmMetric_t": "metricId nvmlReturn value:double metricInfo:c_metricInfo_t",
+    "c_nvmlGpmMetricsGet_t": "version numMetrics sample1:sample sample2:sample metrics:c_nvmlGpmMetric_t*477",
     "c_nvmlGpuFabricInfoV_t": "version=nvmlGpuFabricInfo_v2 clusterUuid:ubyte*16 status cliqueId state healthMask",
     "c_nvmlGpuFabricInfo_t": "clusterUuid:ubyte*16 status cliqueId state",
     "c_nvmlGpuFabricInfo_v2_t": "version=nvmlGpuFabricInfo_v2 clusterUuid:ubyte*16 status cliqueId state healthMask",

@@ -11,6 +11,7 @@ from tests.support.fakes._nvml_api import CONSTANTS, FUNCTIONS, STRUCTURES
 
 # The real package calls a GPU's handle by several names.
 KINDS = {r"(handle|device)\d?": "handle", "uuid|pciBusId|serial": "text", "fieldIds": "fields"}
+KINDS |= {"gpmSample": "sample", "metricsGet": "c_nvmlGpmMetricsGet_t"}
 
 
 def layout(structure):

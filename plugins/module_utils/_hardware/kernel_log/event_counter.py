@@ -113,6 +113,9 @@ class EventCounter:
     def _clock_drift_s(self, stamp: Timestamp) -> float:
         return DRIFT * (stamp.since_boot_s or 0)
 
+    def time_of(self, stamp: Timestamp) -> float | None:
+        return self._time_and_boot(stamp)[0]
+
     def _time_and_boot(self, stamp: Timestamp) -> tuple[float | None, str]:
         """Return the line's Unix time if that can be worked out, and which boot the line belongs to."""
         clock, logged_at = self.clock, stamp.unix_s

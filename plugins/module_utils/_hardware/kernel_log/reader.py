@@ -11,7 +11,7 @@ from .driver_lines import assign_pcie_errors_to_gpus
 from .event_counter import EventCounter
 from .nic_lines import add_ports_to_nic_events
 from .resets import read_resets
-from .scanner import Scanner, has_entries, looks_like_a_log
+from .scanner import OtherLines, Scanner, has_entries, looks_like_a_log
 from .sources import KMSG, FileMark, RingMark, UnreadableLog, file_chunks, open_file, read_ring, ring_with_lost_lines
 from .timestamps import Clock, read_clock
 from .xid_lines import SWITCH_CODES
@@ -25,19 +25,19 @@ _EMPTY = "it is empty"
 
 def read_log(path: str | None, host_root: str, lookback_s: float) -> KernelLog:
     """Return the errors of the last `lookback_s` seconds, and undated errors. With no path, read the ring buffer."""
-    path = _file_or_none(path)
+    path = file_or_none(path)
     if path is None:
-        counter = _ring_counter(host_root, lookback_s)
-        return _scan(RING, _ring_chunks(counter.clock, host_root, lookback_s), counter, host_root)
+        counter = ring_counter(host_root, lookback_s)
+        return scan(RING, ring_chunks(counter.clock, host_root, lookback_s), counter, host_root)
     counter = EventCounter(read_clock(host_root), lookback_s, resets=read_resets(host_root))
-    return _scan(path, _file_chunks_at(path), counter, host_root, check_form=True)
+    return scan(path, file_chunks_at(path), counter, host_root, check_form=True)
 
 
 class LogWatch:
     """Create a watch before a load test, and call new_errors() afterwards for what was logged during the test."""
 
     def __init__(self, path: str | None, host_root: str) -> None:
-        self._path, self._host_root = _file_or_none(path), host_root
+        self._path, self._host_root = file_or_none(path), host_root
         self._mark: FileMark | RingMark | None = None
         self._cause, self._was_empty = "", False
         try:
@@ -55,14 +55,14 @@ class LogWatch:
         if self._mark is None:
             return _unreadable(source, self._cause)
         counter = EventCounter(read_clock(self._host_root), None, one_boot=True)
-        return _scan(source, self._mark.since(), counter, self._host_root, may_be_empty=not self._was_empty)
+        return scan(source, self._mark.since(), counter, self._host_root, may_be_empty=not self._was_empty)
 
 
-def _file_or_none(path: str | None) -> str | None:
+def file_or_none(path: str | None) -> str | None:
     return None if not path or path == KMSG else path
 
 
-def _ring_counter(host_root: str, lookback_s: float) -> EventCounter:
+def ring_counter(host_root: str, lookback_s: float) -> EventCounter:
     clock = read_clock(host_root)
     if clock.uptime_s is not None:
         # The uptime includes time spent suspended, but the log's clock does not. Use the shorter time, or new lines
@@ -71,12 +71,12 @@ def _ring_counter(host_root: str, lookback_s: float) -> EventCounter:
     return EventCounter(clock, lookback_s, one_boot=True, resets=read_resets(host_root))
 
 
-def _ring_chunks(clock: Clock, host_root: str, lookback_s: float) -> Iterator[bytes]:
-    """Yield the ring buffer's bytes. As a generator, it raises UnreadableLog inside `_scan`, which handles it."""
+def ring_chunks(clock: Clock, host_root: str, lookback_s: float) -> Iterator[bytes]:
+    """Yield the ring buffer's bytes. As a generator, it raises UnreadableLog inside `scan`, which handles it."""
     yield from ring_with_lost_lines(read_ring(), clock, host_root, lookback_s)
 
 
-def _file_chunks_at(path: str) -> Iterator[bytes]:
+def file_chunks_at(path: str) -> Iterator[bytes]:
     with open_file(path) as file:
         yield from file_chunks(file)
 
@@ -91,7 +91,7 @@ def _is_empty_log(path: str) -> bool:
     return start is None
 
 
-def _scan(
+def scan(
     source: str,
     chunks: Iterable[bytes],
     counter: EventCounter,
@@ -99,6 +99,7 @@ def _scan(
     *,
     check_form: bool = False,
     may_be_empty: bool = False,
+    other: OtherLines | None = None,
 ) -> KernelLog:
     """Scan a log's chunks of bytes, and return the errors found.
 
@@ -117,7 +118,7 @@ def _scan(
 
     gap = None
     try:
-        Scanner(counter).scan(inspected_chunks())
+        Scanner(counter, other).scan(inspected_chunks())
     except UnreadableLog as error:
         if not started:
             return _unreadable(source, str(error))

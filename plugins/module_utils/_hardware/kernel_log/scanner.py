@@ -7,7 +7,8 @@ import functools
 import json
 import re
 import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from ..._core.log_events import WRONG_MODULE_KINDS
 from .driver_lines import (
@@ -66,6 +67,13 @@ def looks_like_a_log(chunk: bytes) -> bool:
     return any(_LOG_LIKE.search(_cleaned(text).lstrip()) for text in _decoded(ends))
 
 
+class OtherLines(NamedTuple):
+    """Asks a Scanner for further lines: `note` is called with each boot's first line, and each that has a keyword."""
+
+    keywords: tuple[str, ...]
+    note: Callable[[str, Timestamp], None]
+
+
 class Scanner:
     """Scans one log, and adds what it finds to an EventCounter.
 
@@ -73,8 +81,8 @@ class Scanner:
     of a journal entry that has a field for it. Without it the time is parsed from the line.
     """
 
-    def __init__(self, counter: EventCounter) -> None:
-        self._counter = counter
+    def __init__(self, counter: EventCounter, other: OtherLines | None = None) -> None:
+        self._counter, self._other = counter, other
         self._is_export = False  # whether the log is in the format of journalctl -o export
         # The GPU that the log named last, and when. Some driver messages give the address a line or two before the
         # error.
@@ -121,6 +129,8 @@ class Scanner:
             return [keyword for keyword in keywords if _outline_of_a_keyword(keyword) in outline]
 
         keywords = possible(_KEYWORDS)
+        if self._other:
+            keywords += possible(self._other.keywords)
         if block.lstrip().startswith("{"):
             keywords += _BYTE_LIST_KEYWORDS
         for driver, driver_keywords in NIC_KEYWORDS.items():
@@ -148,6 +158,10 @@ class Scanner:
             self._scan_line(message, stamp if len(messages) == 1 else Timestamp())
 
     def _scan_line(self, line: str, entry_stamp: Timestamp | None = None) -> None:
+        if self._other and any(keyword in line for keyword in (*self._other.keywords, *_BOOT_KEYWORDS)):
+            # A boot's first line ends with the kernel's build date, which would be taken for the timestamp.
+            prefix = line.partition("Linux version ")[0]
+            self._other.note(line, entry_stamp or parse_timestamp(prefix, self._counter.clock))
         xids = parse_xid_lines(line)
         for xid, prefix, text in xids:
             stamp = entry_stamp or parse_timestamp(prefix, self._counter.clock)

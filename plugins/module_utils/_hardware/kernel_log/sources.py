@@ -149,7 +149,7 @@ def ring_with_lost_lines(ring: bytes, clock: Clock, host_root: str, lookback_s: 
     is_complete = False
     if clock.boot_id:
         query = [f"--root={host_root}", "_TRANSPORT=kernel", f"_BOOT_ID={clock.boot_id}"]
-        with contextlib.closing(_journal(query)) as lines:
+        with contextlib.closing(journal_lines(query)) as lines:
             journal_from_s = _since_boot_s(next(lines, b""), clock)
         if journal_from_s is not None:
             since = [f"--since=@{clock.now - lookback_s:.0f}"] if wanted_from_s else []
@@ -176,7 +176,7 @@ def last_ring_time_s() -> float | None:
 def _lines_before(end_s: float, query: list[str], clock: Clock) -> Generator[bytes, None, bool]:
     """Yield the journal's lines up to `end_s` seconds after the boot. Return whether the journal reached that time."""
     batch, reached = bytearray(), False
-    with contextlib.closing(_journal(query)) as lines:
+    with contextlib.closing(journal_lines(query)) as lines:
         for line in lines:
             if line.startswith(b"[") and (_since_boot_s(line, clock) or 0) >= end_s:
                 reached = True
@@ -189,7 +189,7 @@ def _lines_before(end_s: float, query: list[str], clock: Clock) -> Generator[byt
     return reached
 
 
-def _journal(query: list[str]) -> Generator[bytes, None, None]:
+def journal_lines(query: list[str]) -> Generator[bytes, None, None]:
     """Yield the lines that journalctl prints before the deadline. Yield none if it is missing or lacks permission."""
     command = ["journalctl", "--quiet", "--no-pager", "--all", "--output=short-monotonic", *query]
     return stream_lines(command, _DEADLINE_S)

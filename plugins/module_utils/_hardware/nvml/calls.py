@@ -80,7 +80,7 @@ class Handle:
 
     def __init__(self, nvml: Nvml, handle: object) -> None:
         self.nvml = nvml
-        self._handle = handle
+        self.handle = handle
         self.corrupt_inforom = False
         self.failed_calls: set[str] = set()
         self.last_errors: dict[str, int] = {}  # the last error code of each NVML call, keyed by the call's name
@@ -94,7 +94,7 @@ class Handle:
         if function is None:
             return otherwise
         try:
-            return function(self._handle, *arguments)
+            return function(self.handle, *arguments)
         except self.nvml.binding.NVMLError as error:
             if needed or error.value in _FATAL:
                 raise _lost_gpu("reach", error) from None

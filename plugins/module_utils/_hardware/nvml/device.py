@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from ..._core.address import canonical_address
 from ..._core.info import GpuDescription
 from ..._core.telemetry import Clocks, GpuProcess, MemoryErrors, PowerAndTemperature
-from ..device import CLOCK_EVENTS, Bundles, Ecc, Fabric, NvLinks
+from ..device import CLOCK_EVENTS, Activity, Bundles, Ecc, Fabric, NvLinks
 from ..host import process_name
 from ..pci.sysfs import LinkSpeed, valid_width
-from . import nvlinks
+from . import gpm, nvlinks
 from .calls import NOT_FOUND, Handle
 
 # The values of NVML's enums, from nvml.h.
@@ -185,6 +186,9 @@ class NvmlDevice:
         if mask is None:
             mask = self._gpu.ask("GetCurrentClocksThrottleReasons")  # the same call's name in older drivers
         return None if mask is None else [name for name, bit in _CLOCK_EVENT_BITS.items() if mask & bit]
+
+    def measuring_activity(self) -> AbstractContextManager[Activity]:
+        return gpm.measuring_activity(self._gpu)
 
     def memory_errors(self) -> MemoryErrors:
         # A GPU with MIG instances may refuse GetRemappedRows. The same four values can then be read as NVML fields.

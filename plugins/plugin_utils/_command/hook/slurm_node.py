@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import time
-from pathlib import Path
 from typing import NamedTuple
 
-from ....module_utils._core.commands import ProgramUnavailable, find_program
-from ....module_utils._core.untyped import Json
 from ..._gate.decision import Decision
 from ..._gate.limit import USUAL_LIMIT
 from ..._gate.reason import Reason
 from ..._gate.scheduler import Change, NodeState
-from ..._gate.settings import SACCTMGR, GateSettings, node_count
+from ..._gate.settings import GateSettings, node_count
 from ..._gate.slurm import Slurm
-from ..slurm_programs import SlurmUnavailable, ask_scontrol, find_scontrol
+from ..slurm_programs import SlurmUnavailable, ask_scontrol, find_scontrol, run_slurm_commands
 
 _SLURMS_CLOCK_STEP_S = 1.1  # Slurm records a reason's time in whole seconds.
 _REBOOTING = {"REBOOT_REQUESTED", "REBOOT_ISSUED"}  # A node must stay drained until its reboot is over.
@@ -37,22 +34,12 @@ class SlurmNode:
     def _ask(self, *words: str) -> str:
         return ask_scontrol(self._program, *words)
 
-    def _answer(self, arguments: list[str]) -> Json:
-        """Run scontrol, or the sacctmgr in the same folder. Return its `output`, and its `error` or None."""
-        try:
-            if arguments[0] == SACCTMGR:
-                sacctmgr = find_program(str(Path(self._program).with_name(SACCTMGR)))
-                return {"output": ask_scontrol(sacctmgr, *arguments[1:]), "error": None}
-            return {"output": self._ask(*arguments), "error": None}
-        except (SlurmUnavailable, ProgramUnavailable) as error:
-            return {"output": "", "error": str(error)}
-
     def _read(self) -> NodeState:
         name = self._settings.node
         nodes = _SLURM.parse(self._ask("--all", "show", "node", name))
         if name not in nodes:
             raise SlurmUnavailable(f"Slurm has no node {name}.")
-        return _SLURM.resolve_doubts(nodes, lambda commands: list(map(self._answer, commands)))[name]
+        return _SLURM.resolve_doubts(nodes, lambda commands: run_slurm_commands(self._program, commands))[name]
 
     def read_again(self) -> None:
         self.state = self._read()

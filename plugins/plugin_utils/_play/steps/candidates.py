@@ -15,7 +15,7 @@ from ....module_utils._runner.job.first_contact import FirstContact
 from ..._gate.prior import prior_after_asking, prior_from_history
 from ..._gate.settings import GateSettings, read_gate_settings
 from ..._gate.turns import Candidate, initial_turn, patrol_candidate
-from ..._report.text import fold_hosts
+from ..._settings.hostlists import fold_hosts
 from ..._settings.plan import chosen_probes, draft_plan
 from ..._settings.variables import ignore_warning
 from ..._store.history import History, state_of

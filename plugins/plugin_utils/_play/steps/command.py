@@ -15,7 +15,8 @@ from ....module_utils._core.untyped import Json
 from ....module_utils._runner.job.packing import pack
 from ....module_utils._runner.job.plan import CommandPlan
 from ....module_utils._runtime.command_lookup import settings_digest
-from ..._report.text import fold_hosts, one_line, sentence
+from ..._report.text import one_line, sentence
+from ..._settings.hostlists import fold_hosts
 from ..._settings.plan import draft_plan, wants_the_command, wants_the_hooks
 from .. import store
 from ..action import Action

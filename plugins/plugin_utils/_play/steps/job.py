@@ -26,7 +26,7 @@ from ..validations import failure_event, with_arrival_time
 from .command import command_with_content, note_refresh_result, note_stale_commands, plan_command
 from .plan import check_names
 
-_PASSIVE_PROBES = [name for name, probe in PROBES.items() if not probe.loads]
+_PASSIVE_PROBES = [name for name, probe in PROBES.items() if "passive" in probe.options.levels]
 _TOO_LATE = "its reservation would end before the load does (gpu_gate_reserve_for)"
 _LOAD_STOP_S = 5  # how long a load takes to stop
 _RETRY_PAUSE_S = 2.0
@@ -96,6 +96,10 @@ def _start_on_the_node(action: NodeAction, plan: JobPlan) -> Json:
         # Even if this controller is killed, the load must be over before users' jobs can come back.
         plan["deadline_s"] = min(plan["deadline_s"], max(left_s, 1))
     limit_s, runtime = max(plan["reconnect_s"], _MIN_FIRST_ANSWER_S), plan["runtime"]
+    if user_job := cast(Json, plan).get("user_job"):
+        plan["delay_s"] = max(user_job["watch_at"] - time.time(), 0)
+        plan["expected_s"] += plan["delay_s"]
+        plan["deadline_s"] += plan["delay_s"]
     plan["login_stays"] = action.login_lasts(plan["expected_s"] + _SETUP_ALLOWANCE_S)
 
     def start() -> Json:

@@ -84,13 +84,15 @@ def _store_plan(action: Action, purpose: str) -> Json:
     # validate has no gate.
     if turn and turn["purpose"] == "validate":
         store.TURN.remove(action.host)
+    user_job = store.USER_JOB.read(action.host)
+    store.USER_JOB.remove(action.host)  # The same command may run another playbook next.
     notes: list[str] = []
 
     def warn_and_note(message: str) -> None:
         action.warn(message)
         notes.append(message)
 
-    plan = make_plan(action.variables, purpose, position, action.check_mode, warn_and_note, turn)
+    plan = make_plan(action.variables, purpose, position, action.check_mode, warn_and_note, turn, user_job)
     run = store.run_facts()
     plan["run"], plan["validation"], plan["run_id"] = store.process_id(), store.new_id(), run.id
     began = run.began | uptime_moment()

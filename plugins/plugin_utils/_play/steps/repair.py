@@ -31,7 +31,8 @@ from ..._repair.settings import (
     refuse_shared_commands,
 )
 from ..._repair.take_step import why_stop
-from ..._report.text import fold_hosts, natural_order, one_line
+from ..._report.text import one_line
+from ..._settings.hostlists import fold_hosts, natural_order
 from ..._settings.plan import make_plan
 from ..._settings.variables import Variables, ignore_warning
 from ..._store.history import History

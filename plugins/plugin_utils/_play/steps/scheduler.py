@@ -21,8 +21,8 @@ from ..._gate.scheduler import RunCommands, Scheduler, SchedulerUnreadable, read
 from ..._gate.settings import Cluster, GateSettings
 from ..._gate.turns import end_reservation, scheduler_readings, take_turns
 from ..._judge.fleet import observation_of
-from ..._report.text import fold_hosts
 from ..._runs.run import Host, Run
+from ..._settings.hostlists import fold_hosts
 from ..._state.observation import Observation
 from .. import store
 from ..node_action import NodeAction
@@ -32,7 +32,7 @@ _LOGIN_ALLOWANCE_S = 120
 _NOT_LOADED = "Its nodes may have jobs, so they are not loaded. To load them all the same, set the option allow_busy."
 
 
-def _run_commands(action: NodeAction, cluster: Cluster, commands: list[list[str]]) -> list[Json]:
+def run_on_cluster(action: NodeAction, cluster: Cluster, commands: list[list[str]]) -> list[Json]:
     """Run scheduler commands in one call, and return each one's output and error.
 
     A failed call raises nothing, because the hosts of other schedulers must still be gated.
@@ -51,7 +51,7 @@ def _run_commands(action: NodeAction, cluster: Cluster, commands: list[list[str]
 
 def scheduler_of(action: NodeAction, settings: GateSettings) -> tuple[Scheduler, RunCommands]:
     cluster = cast(Cluster, settings.cluster)  # A batch has only hosts with a scheduler.
-    return SCHEDULERS[cluster.scheduler], functools.partial(_run_commands, action, cluster)
+    return SCHEDULERS[cluster.scheduler], functools.partial(run_on_cluster, action, cluster)
 
 
 def judged_observation(host: Host | None) -> Observation | None:

@@ -10,7 +10,7 @@ from ....module_utils._core.record import Bounds, Record
 from ....module_utils._core.subject import Kind
 from ....module_utils._core.units import format_bytes, format_duration, plural
 from ....module_utils._core.untyped import Json
-from ....module_utils._probes.catalog import PROBES
+from ....module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
 from ....module_utils._probes.declarations import METRICS, THRESHOLDS
 from ....module_utils._rules.shared_rules import SKIPPED
 from ..._state.thresholds import thresholds_in_force
@@ -73,10 +73,11 @@ def _period(first: str, last: str) -> str:
 
 
 def _records_by_probe(report: Report) -> dict[str, list[tuple[str, Record]]]:
-    by_probe: dict[str, list[tuple[str, Record]]] = {name: [] for name in PROBES}
+    by_probe: dict[str, list[tuple[str, Record]]] = {name: [] for name in CHOOSABLE_PROBES}
     for name in report.hosts:
         for record in report.run.hosts[name].records.values():
-            by_probe[record["probe"]].append((name, record))
+            if record["probe"] in by_probe:
+                by_probe[record["probe"]].append((name, record))
     return by_probe
 
 
@@ -98,14 +99,14 @@ def _gaps_of_absent_probes(report: Report) -> Iterator[Gap]:
     between_nodes = [name for name, probe in PROBES.items() if probe.spans_nodes]
     alike, without_network_test = defaultdict(list), []
     for name, host in report.hosts.items():
-        absent = tuple(probe for probe in PROBES if probe not in host["probes"])
+        absent = tuple(probe for probe in CHOOSABLE_PROBES if probe not in host["probes"])
         alike[tuple(probe for probe in absent if probe not in between_nodes)].append(name)
         if any(probe in absent for probe in between_nodes):
             without_network_test.append(name)
     if without_network_test:
         yield Gap(None, "The network between the nodes: its cables and switches carried no test.", without_network_test)
     for probes, hosts in alike.items():
-        if len(probes) == len(PROBES) - len(between_nodes):
+        if len(probes) == len(CHOOSABLE_PROBES) - len(between_nodes):
             yield Gap(None, "Anything: no probe gave a result.", hosts)
         elif probes:
             yield Gap(None, f"{plural(len(probes), 'probe')} did not run: {', '.join(probes)}.", hosts)

@@ -17,7 +17,7 @@ from ....module_utils._core.record import entries_of
 from ....module_utils._core.threshold import Limits, Threshold, limits_for, limits_for_part
 from ....module_utils._core.units import format_bytes
 from ....module_utils._core.untyped import Json
-from ....module_utils._probes.catalog import PROBES
+from ....module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
 from ....module_utils._probes.declarations import THRESHOLDS
 from ....module_utils._rules import expectations
 from ....module_utils._rules.expectations import EXPECTED, EXPECTED_GPU_MEMORY
@@ -65,7 +65,7 @@ _PROBES_BY_THRESHOLD = {
     for name, probe in PROBES.items()
     for each in (*probe.judging.thresholds, *probe.judging.info_thresholds)
 }
-_PROBES_BY_THRESHOLD[EXPECTED_GPU_COUNT.name] = [name for name, probe in PROBES.items() if probe.tests_gpus]
+_PROBES_BY_THRESHOLD[EXPECTED_GPU_COUNT.name] = [name for name, probe in CHOOSABLE_PROBES.items() if probe.tests_gpus]
 _ORDERED_GPU_FIELDS = itemgetter(
     *("name", "memory_total_bytes", "part_number", "inforom_version", "vbios_version", "ecc_enabled"),
     *("power_limit_w", "max_pcie_gen", "max_pcie_width", "c2c"),

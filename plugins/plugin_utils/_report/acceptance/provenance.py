@@ -10,9 +10,9 @@ from ....module_utils._hardware.rdma.ports import device_of_port
 from ....module_utils._probes.catalog import PROBES
 from ..._runs.migrate import UNSAVED_RELEASE
 from ..._runs.run import Host
+from ..._settings.hostlists import natural_order
 from ..document import HostReport
 from ..report import Report
-from ..text import natural_order
 
 
 class RunRow(NamedTuple):

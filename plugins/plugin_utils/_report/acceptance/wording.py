@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeVar
 from ....module_utils._core.finding import Finding, Status, severity
 from ....module_utils._core.subject import Subject, kind_noun
 from ....module_utils._core.units import plural
-from ..text import fold_hosts, natural_order, sentence
+from ..._settings.hostlists import fold_hosts, natural_order
+from ..text import sentence
 from ..tickets.redaction import without_output
 
 _LONGEST_LIST = 260

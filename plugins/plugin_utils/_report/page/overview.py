@@ -10,11 +10,11 @@ from ....module_utils._core.finding import UNFIT, Finding, Status, affects_verdi
 from ....module_utils._core.subject import kind_noun, subject_label
 from ....module_utils._core.units import plural
 from ....module_utils._probes.declarations import METRICS
+from ..._settings.hostlists import natural_order
 from ..._state.traits import TRAITS, hosts_by_trait_value
 from ..document import HostReport
 from ..report import Report
 from ..summary import GateRow
-from ..text import natural_order
 from ..tickets.ticket import ticket_files
 
 _UNEXPLAINED = "Open the node to see what was not tested, then retest."

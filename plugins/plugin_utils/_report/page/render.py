@@ -13,12 +13,14 @@ from markupsafe import Markup
 from ....module_utils._core.subject import kind_noun, subject_label
 from ....module_utils._core.units import format_duration, unix_time
 from ..._judge.upgrades import rate_label
+from ..._settings.hostlists import fold_hosts
 from ..document import RunReport
+from ..job import ROLE_WORDS, ranks_by_host
 from ..repairs import repair_rows, repairs_headline
 from ..report import Report
 from ..summary import caveats_of, fleet_headline, gate_headline, gate_rows
 from ..templates import templates_in
-from ..text import STATUS_WORDS, fold_hosts, sentence
+from ..text import STATUS_WORDS, sentence
 from .comparison import PeerGroups, histograms_by_model
 from .formats import anchor, as_script_data, figure, node_link, node_link_list
 from .heat_maps import fleet_maps
@@ -28,7 +30,7 @@ from .repairs import REPAIR_BADGES
 
 _HERE = Path(__file__).parent
 _LONGEST_SHORT_NAME = 24
-_STYLES = ("base", "overview", "todo", "map", "fleet", "node", "parts", "repairs", "print")
+_STYLES = ("base", "overview", "todo", "map", "fleet", "node", "parts", "repairs", "job", "print")
 _SCRIPTS = (
     *("dom", "data", "charts", "heatmap"),
     *("past", "findings", "subject", "links", "ports", "maps", "repairs", "ticket", "node"),
@@ -74,6 +76,8 @@ def render_page(report: Report) -> Iterator[str]:
         gate_headline=gate_headline(document),
         gate_rows=gate,
         to_dos=to_dos(report, gate),
+        job_ranks=ranks_by_host(document["job"]) if document["job"] else [],
+        role_words=ROLE_WORDS,
         repair_rows=repairs,
         repairs_headline=repairs_headline(repairs),
         repair_badges=REPAIR_BADGES,

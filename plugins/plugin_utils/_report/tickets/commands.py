@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -13,12 +12,12 @@ from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._rules.controller_checks import DRIFT, HOT_RACK, OUTLIER
 from ..._runs.folder import DEFAULT_DIR
-from ..._runs.run import HOST_LIST, Host
+from ..._runs.run import Host
+from ..._settings.hostlists import fold_hosts
 from ..._settings.names import PREFIX
 from ..._state.faults import is_a_failure, matching_finding
+from ..playbook_command import playbook_command
 from ..report import Report
-from ..retest import pattern_for
-from ..text import fold_hosts
 from .retest_options import RetestPlan, faults_among, node_paths_of, planned_options, retest_plan_for
 
 BASELINE = f"{PREFIX}baseline"
@@ -130,15 +129,6 @@ def _settings(host: Host, retest: RetestPlan) -> Json:
     return settings | {key: value for key, value in limits.items() if value}
 
 
-def _marked_unsafe(value: object) -> object:
-    """Mark strings that look like templates, because Ansible would evaluate them in a value of -e."""
-    if isinstance(value, dict):
-        return {key: _marked_unsafe(member) for key, member in value.items()}
-    if isinstance(value, list):
-        return list(map(_marked_unsafe, value))
-    return {"__ansible_unsafe": value} if isinstance(value, str) and re.search(r"\{[{%#]", value) else value
-
-
 def _variables(host: Host, retest: RetestPlan, between_nodes: bool, baseline: list[str]) -> Json:
     given = {"level": retest.level, "probes": list(retest.options), **_settings(host, retest)}
     variables = {PREFIX + key: value for key, value in given.items()}
@@ -148,16 +138,6 @@ def _variables(host: Host, retest: RetestPlan, between_nodes: bool, baseline: li
     if baseline:
         variables[BASELINE] = baseline
     return variables
-
-
-def _playbook_command(host: Host, names: list[str], variables: Json) -> str:
-    words = ["ansible-playbook", "fleetcheck.gpu.validate"]
-    if invocation := host.plan["invocation"]:
-        for source in invocation["inventory"]:
-            words += ["-i", ",".join(names) + "," if source == HOST_LIST else source]
-        words += invocation["login"]
-    limit = ["--limit", ",".join(map(pattern_for, names))]
-    return shlex.join([*words, *limit, "-e", json.dumps(_marked_unsafe(variables))])
 
 
 def _node_command(host: Host, retest: RetestPlan) -> str:
@@ -185,7 +165,7 @@ def command_lines(report: Report, host: Host, findings: list[Finding]) -> list[s
     if between_nodes:
         # The baseline is read once for all hosts, so the command can always set it.
         unshared = unshared_variables(report, names, retest) - {BASELINE}
-    command = _playbook_command(host, names, {key: value for key, value in variables.items() if key not in unshared})
+    command = playbook_command(host, names, {key: value for key, value in variables.items() if key not in unshared})
     where = "" if host.plan["invocation"] else " (add -i and the inventory, unless ansible.cfg names it)"
     lines = [f"To repeat it from the controller{where}:", f"  {command}"]
     if between_nodes:

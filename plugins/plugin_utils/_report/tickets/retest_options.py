@@ -12,12 +12,12 @@ from ....module_utils._core.probe import Level
 from ....module_utils._core.problem import LOST
 from ....module_utils._core.record import Record
 from ....module_utils._core.untyped import Json
-from ....module_utils._probes.catalog import PROBES
+from ....module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
 from ....module_utils._rules.controller_checks import GONE, GROWTH, HOT_RACK, REPEAT, SWAPPED
 from ..._judge.retests import options_for
 from ..._runs.run import Host
 from ..._settings.plan import partly_set_options
-from ..._state.opening import minimum_retests
+from ..._state.opening import minimum_retests, retests_of_a_jobs_finding
 from .redaction import for_a_vendor
 
 _PATH_OPTIONS = ("python", "host_root", "kernel_log")
@@ -111,18 +111,21 @@ def _probes_to_repeat(
     host: Host, records: dict[str, Record], findings: list[Finding]
 ) -> tuple[set[str], dict[str, Json]]:
     """Return the probes to run again, and the saved parameters of any whose options are not in this run's plan."""
-    ran = [name for name in PROBES if name in records or name in host.plan["probes"]]
+    ran = [name for name in CHOOSABLE_PROBES if name in records or name in host.plan["probes"]]
     # Take this run's findings. Treat drift from an earlier run as one of them, since it has no saved test to repeat.
     current = [found for found in findings if "earlier" not in found or "trait" in found]
     wanted = {name for found in current for name in _probes_behind(found, ran)}
-    wanted &= PROBES.keys()  # A later release may have saved findings of probes that this release lacks.
+    for found in current:
+        if (probe := PROBES.get(found.get("probe") or "")) and probe.for_a_job:
+            wanted.update(retest.name for retest in retests_of_a_jobs_finding(found))
+    wanted &= CHOOSABLE_PROBES.keys()  # A later release may have saved findings of probes that this release lacks.
     saved = _standing_fault_parameters(host, findings)
     if any(found["check"] == GROWTH.name and found["gpu"] and found["status"] == "fail" for found in current):
         # Only tests under load clear a failure for a growing error counter.
         saved = {name: parameters or {} for name, parameters in minimum_retests()} | saved
     if (wanted or saved) and not any(PROBES[name].tests_gpus for name in (*wanted, *saved)):
         # Without a probe that tests GPUs, the retest would warn that the GPUs were not tested.
-        wanted |= {name for name, probe in PROBES.items() if probe.tests_gpus and not probe.loads}
+        wanted |= {name for name, probe in CHOOSABLE_PROBES.items() if probe.tests_gpus and not probe.loads}
     planned = planned_options(host)
     for name in wanted & records.keys():
         if name not in planned or "from_run" in records[name]:
@@ -148,12 +151,12 @@ def retest_plan_for(host: Host, findings: list[Finding]) -> RetestPlan:
     records = _records_by_probe(host)
     wanted, saved_parameters = _probes_to_repeat(host, records, findings)
     level = cast(Level, host.plan["level"] or "standard")
-    if any(PROBES[name].loads for name in saved_parameters):
+    if any(PROBES[name].loads for name in saved_parameters) or host.plan["user_job"]:
         level = "standard"
 
     planned, shared_options = planned_options(host), node_paths_of(host)
     options, withheld = {}, []
-    for name in PROBES:
+    for name in CHOOSABLE_PROBES:
         if name not in wanted:
             continue
         if name in saved_parameters:

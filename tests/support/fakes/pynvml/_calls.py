@@ -1,9 +1,11 @@
 """NVML's functions: check the arguments against _nvml_api.py, then answer from the node's description."""
 
+import ctypes
+
 import _world
 from _nvml_api import CONSTANTS, FUNCTIONS, VERSIONED
 
-from ._structures import fill, structure
+from ._structures import GpmSample, fill, structure
 
 _UNINITIALIZED, _INVALID_ARGUMENT, _NOT_SUPPORTED, _NOT_FOUND, _VERSION_MISMATCH = 1, 2, 3, 6, 25
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
@@ -34,7 +36,9 @@ def _fits(kind, argument):
         return type(getattr(argument, "_obj", None)).__name__.startswith(kind[1:])
     if kind == "fields":
         return isinstance(argument, (list, tuple)) and all(map(_is_field, argument))
-    return isinstance(argument, {"handle": _Handle, "int": int, "text": (str, bytes)}[kind])
+    if kind.startswith("c_"):
+        return isinstance(argument, structure(kind))
+    return isinstance(argument, {"handle": _Handle, "int": int, "text": (str, bytes), "sample": GpmSample}[kind])
 
 
 def _answer(entry, gpu=None):
@@ -132,8 +136,43 @@ def _field_values(handle, fields):
     return values
 
 
+_gpm_samples = {}  # by address: the GPU that was sampled, or None
+
+
+def _address(sample):
+    return ctypes.cast(sample, ctypes.c_void_p).value
+
+
+def _new_gpm_sample():
+    address = max(_gpm_samples, default=0) + 1
+    _gpm_samples[address] = None
+    return ctypes.cast(address, GpmSample)
+
+
+def _take_gpm_sample(handle, sample):
+    if handle._gpu.spec["activity"] is None:
+        raise NVMLError(_NOT_SUPPORTED)
+    _gpm_samples[_address(sample)] = handle._gpu
+    return sample
+
+
+def _gpm_metrics(request):
+    first, second = (_gpm_samples[_address(sample)] for sample in (request.sample1, request.sample2))
+    if request.version != CONSTANTS["NVML_GPM_METRICS_GET_VERSION"] or first is None or first is not second:
+        raise NVMLError(_INVALID_ARGUMENT)
+    by_id = {CONSTANTS[f"NVML_GPM_METRIC_{name}"]: value for name, value in first.spec["activity"].items()}
+    for metric in request.metrics[: request.numMetrics]:
+        metric.nvmlReturn = 0 if metric.metricId in by_id else _NOT_SUPPORTED
+        metric.value = by_id.get(metric.metricId, float("nan"))
+    return request
+
+
 # The functions that do more than look up an answer.
 _SPECIAL = {
+    "nvmlGpmMetricsGet": _gpm_metrics,
+    "nvmlGpmSampleAlloc": _new_gpm_sample,
+    "nvmlGpmSampleFree": lambda sample: _gpm_samples.pop(_address(sample)),
+    "nvmlGpmSampleGet": _take_gpm_sample,
     "nvmlInit": _init,
     "nvmlShutdown": _shutdown,
     "nvmlDeviceGetCount": lambda: len(_world.GPUS),

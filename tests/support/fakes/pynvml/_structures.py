@@ -31,7 +31,12 @@ class _Strict:
         super().__setattr__(name, value.encode() if isinstance(value, str) else value)
 
 
+GpmSample = ctypes.POINTER(type("struct_c_nvmlGpmSample_t", (ctypes.Structure,), {}))
+
+
 def _field_type(text):
+    if text == "sample":
+        return GpmSample
     name, _, length = (text or "uint").partition("*")
     element = structure(name) if name in STRUCTURES else getattr(ctypes, f"c_{name}")
     return element * int(length) if length else element

@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command import job_gpus
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command.job_gpus import JobGpusUnknown, job_gpu_addresses
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command.slurm_config import expand_hostlist
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.hostlists import expand_hostlist
 
 FIRST, SECOND, THIRD = "0000:3b:00.0", "0000:4b:00.0", "0000:5b:00.0"
 MINORS = {FIRST: 2, SECOND: 0, THIRD: 1}  # not in the bus's order, as on many HGX boards

@@ -2,7 +2,7 @@ import pytest
 from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.retest import pattern_for
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.playbook_command import pattern_for
 
 
 @pytest.mark.parametrize("name", ["n1", "ops@n1", "nœud", "!n2", "@n2", "n*", "n[0]", "a,b", "a:b", "a b", "fe80::1"])

@@ -1,0 +1,42 @@
+---
+- name: Find the job's nodes
+  # Fail if gpu_hosts matches no host. Ansible would skip the play and exit with 0.
+  hosts: >-
+    {{ gpu_hosts | default('all') if query('ansible.builtin.inventory_hostnames', gpu_hosts | default('all'))
+       else undef(hint='No host matches gpu_hosts. Name an inventory with -i.') }}
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  any_errors_fatal: true
+  tasks:
+    - name: Read gpu_job  # noqa: run-once[task]
+      fleetcheck.gpu.gpu_controller_step:
+        step: read_job
+      register: gpu_diagnose_named
+      run_once: true
+
+    - name: Ask the scheduler  # noqa: run-once[task]
+      fleetcheck.gpu.gpu_node_step:
+        step: find_job
+      delegate_to: "{{ gpu_diagnose_named.scheduler_host | default('localhost') }}"
+      when: gpu_diagnose_named.scheduler_host is defined
+      register: gpu_diagnose_found
+      run_once: true
+
+    - name: Group the job's hosts  # noqa: run-once[task]
+      ansible.builtin.add_host:
+        name: "{{ gpu_diagnose_host }}"
+        groups: "{{ gpu_diagnose_named.group | default(gpu_diagnose_found.group) }}"
+      loop: "{{ gpu_diagnose_named.hosts | default(gpu_diagnose_found.hosts) }}"
+      loop_control:
+        loop_var: gpu_diagnose_host
+      changed_when: false
+
+- name: Look at the job, and judge its nodes
+  hosts: "{{ (['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last }}"
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Diagnose
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: diagnose

@@ -1,0 +1,204 @@
+"""The diagnosis of a job that has ended: its nodes' events in order, and which of them was the first fault."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, cast
+
+from ...module_utils._core.finding import shows_breakage
+from ...module_utils._core.record import Record
+from ...module_utils._core.subject import Subject
+from ...module_utils._core.units import format_duration, plural, unix_time, utc_at
+from ...module_utils._probes.job_log.probe import EventKind, JobLogNode
+from .._runs.run import Host, Verdict
+from .._settings.job import Period, UserJob
+from .diagnosis import (
+    Cause,
+    Diagnosis,
+    EventRole,
+    Suspect,
+    by_reason,
+    capitalised,
+    finding_in_words,
+    first_few,
+    standing_findings,
+    unseen_nodes,
+)
+
+# A job that has lost a link hangs until its collectives time out, which PyTorch allows up to 30 minutes.
+_HANG_S = 35 * 60
+_LOGGED_AFTER_END_S = 60
+# An epilog's finding, or the boot of a node that failed, comes this much later.
+_FOUND_AFTER_END_S = 15 * 60
+_CLOCK_TOLERANCE_S = 2
+_MOST_EVENTS = 200
+_SUCCEEDED = ("COMPLETED", "Succeeded")
+_LOST_A_NODE = ("NODE_FAIL", "REQUEUED", "Failed", "Unknown")  # the states that a node's crash can lead to
+_FROM_THE_KERNEL_LOG = ("xid.", "kernel_log.")
+
+
+class _Event(NamedTuple):
+    at: float
+    last_at: float
+    host: Host
+    subject: Subject
+    kind: EventKind
+    text: str
+
+    @property
+    def where(self) -> str:
+        if self.subject["kind"] == "node" or not self.subject["id"]:
+            return self.host.name
+        gpus = self.host.info["gpus"] if self.host.info else []
+        index = next((gpu["index"] for gpu in gpus if gpu["pci_address"] == self.subject["id"]), None)
+        if self.subject["kind"] == "gpu":
+            return f"{self.host.name} GPU {self.subject['id'] if index is None else index}"
+        return f"{self.host.name} {self.subject['kind']} {self.subject['id']}"
+
+
+def _clock_error_s(host: Host, record: Record) -> float:
+    """Return the least by which the node's clock is ahead. Its probe ran after the plan, and before its result came."""
+    if not (host.plan["at"] and host.arrived):
+        return 0
+    by_the_node = unix_time(record["started_at"])
+    error_s = by_the_node - min(max(by_the_node, unix_time(host.plan["at"])), unix_time(host.arrived))
+    return error_s if abs(error_s) > _CLOCK_TOLERANCE_S else 0
+
+
+def _logged_events(host: Host, record: Record, period: Period) -> Iterator[_Event]:
+    error_s = _clock_error_s(host, record)
+    for event in cast(JobLogNode, record["node"])["events"] or ():
+        if event["first_at"] is None or event["last_at"] is None:
+            continue
+        first_at, last_at = event["first_at"] - error_s, event["last_at"] - error_s
+        if first_at < period["start"]:  # Only the first and the last of like lines have their times.
+            first_at = last_at
+        may_be_a_crash = event["kind"] == "reboot" and period["state"] in _LOST_A_NODE
+        if (
+            period["start"]
+            <= first_at
+            <= period["end"] + (_FOUND_AFTER_END_S if may_be_a_crash else _LOGGED_AFTER_END_S)
+        ):
+            yield _Event(first_at, last_at, host, event["subject"], event["kind"], event["text"])
+
+
+def _found_events(host: Host, period: Period, logged: list[_Event]) -> Iterator[_Event]:
+    """Yield the failures that a hook or a patrol found on the node while the job ran, or just after."""
+    seen = set()
+    for fault in host.past_faults:
+        finding, at = fault["finding"], fault["first"]["at"]
+        if not (at and shows_breakage(finding) and "waived" not in finding):
+            continue
+        is_in_the_log = finding["check"].startswith(_FROM_THE_KERNEL_LOG) and any(
+            event.subject == finding["subject"] and event.kind == "fatal" for event in logged
+        )
+        found_at, key = unix_time(at), (finding["check"], finding["subject"]["id"])
+        if period["start"] <= found_at <= period["end"] + _FOUND_AFTER_END_S and not is_in_the_log and key not in seen:
+            seen.add(key)
+            kind: EventKind = "fatal" if "service" in finding["repair"] else "minor"
+            yield _Event(
+                found_at, found_at, host, finding["subject"], kind, f"a check found {finding_in_words(finding)}"
+            )
+
+
+def _first_fault(events: list[_Event], period: Period) -> _Event | None:
+    def can_have_ended_the_job(event: _Event) -> bool:
+        return event.kind in ("fatal", "reboot") or (event.kind == "link_drop" and event.at >= period["end"] - _HANG_S)
+
+    return next(filter(can_have_ended_the_job, events), None)
+
+
+def _role(event: _Event, first: _Event | None) -> EventRole:
+    if event is first:
+        return "first"
+    if first and event.at >= first.at:
+        return "followed"
+    return "application" if event.kind == "application" else "other"
+
+
+def _when(event: _Event, period: Period) -> str:
+    before_s = round(period["end"] - event.at)
+    return f"{utc_at(event.at)}, {format_duration(abs(before_s))} {'before' if before_s >= 0 else 'after'} its end"
+
+
+def _answer(
+    job: UserJob, period: Period, events: list[_Event], first: _Event | None, unread: list[str]
+) -> tuple[Cause, str]:
+    start = f"{capitalised(job['title'])} ended as {period['state']}."
+    own = [event for event in events if _role(event, first) == "application"]
+    if first:
+        text = f"{start} The first fault was on {first.where} at {_when(first, period)}: {first.text.rstrip('.')}."
+        if followed := sum(_role(event, first) == "followed" for event in events):
+            text += f" {plural(followed, 'other event')} followed it."
+        if own:
+            text += f" Before it, the application had {plural(len(own), 'error')} of its own."
+        return "hardware", text
+    where = "the nodes that could be read" if unread else "its nodes"
+    if own and period["state"] not in _SUCCEEDED:
+        # An error that the job survived for long is not what ended it.
+        error = next((event for event in own if event.last_at >= period["end"] - _HANG_S), own[0])
+        text = f"The application's own error came on {error.where} at {_when(error, period)}: {error.text}."
+        return "application", f"{start} {text} No fault of the hardware shows on {where}."
+    if unread:
+        return "unknown", f"{start} Nothing stands out on {where}, but {plural(len(unread), 'node')} could not be read."
+    return "nothing", f"{start} Nothing stands out on its nodes."
+
+
+def _present_findings(hosts: list[Host], verdicts: Mapping[str, Verdict]) -> Iterator[str]:
+    findings = [(host, finding) for host in hosts for finding in standing_findings(verdicts[host.name])]
+    for host, finding in sorted(findings, key=lambda pair: pair[1]["status"] != "fail"):
+        where = _Event(0, 0, host, finding["subject"], "minor", "").where
+        yield f"{where} now has {finding_in_words(finding)}."
+
+
+def _suspects(first: _Event | None, silent: list[Host]) -> list[Suspect]:
+    if not first:
+        return [{"host": host.name, "gpu": None, "port": None, "rank": None, "pid": None} for host in silent]
+    kind, part = first.subject["kind"], first.subject["id"]
+    gpu, port = (part if kind == "gpu" else None), (part if kind == "port" else None)
+    return [{"host": first.host.name, "gpu": gpu, "port": port, "rank": None, "pid": None}]
+
+
+def diagnose_ended_job(
+    job: UserJob, period: Period, hosts: list[Host], records: Mapping[str, Record], verdicts: Mapping[str, Verdict]
+) -> Diagnosis:
+    events: list[_Event] = []
+    gaps, clock_errors = {}, {}
+    for host in hosts:
+        logged = []
+        if record := records.get(host.name):
+            logged, entry = list(_logged_events(host, record, period)), cast(JobLogNode, record["node"])
+            if entry["log_gap"]:
+                gaps[host.name] = entry["log_gap"]
+            elif any(event["first_at"] is None for event in entry["events"] or ()):
+                gaps[host.name] = "some of its errors have no time"
+            if error_s := _clock_error_s(host, record):
+                clock_errors[host.name] = f"{format_duration(abs(error_s))} {'ahead' if error_s > 0 else 'behind'}"
+        events += [*logged, *_found_events(host, period, logged)]
+    # Logs have whole seconds. Within one, a fatal error is more likely the cause of the others than their effect.
+    events.sort(key=lambda event: (int(event.at), event.kind != "fatal", event.at))
+    first, silent = _first_fault(events, period), [host for host in hosts if host.name not in records]
+    cause, answer = _answer(job, period, events, first, [*gaps, *(host.name for host in silent)])
+    shown_from = max(events.index(first) - _MOST_EVENTS // 2, 0) if first else max(len(events) - _MOST_EVENTS, 0)
+    not_seen = [
+        *unseen_nodes(job, silent),
+        *by_reason(gaps, "Events may be missing from the kernel log of {hosts}: {reason}."),
+        *by_reason(clock_errors, "The clock of {hosts} is at least {reason}. Its times are corrected by that much."),
+    ]
+    if len(events) > _MOST_EVENTS:
+        not_seen.append(f"Only {_MOST_EVENTS} of the {len(events):,} events are listed.")
+    ran = f"It ran on {plural(len(hosts), 'node')}, from {utc_at(period['start'])} to {utc_at(period['end'])}."
+    return {
+        "job": job["title"],
+        "is_running": False,
+        "cause": cause,
+        "answer": answer,
+        "evidence": [ran, *first_few(_present_findings(hosts, verdicts))],
+        "not_seen": not_seen,
+        "suspects": _suspects(first, silent),
+        "ranks": [],
+        "events": [
+            {"at": utc_at(e.at), "host": e.host.name, "where": e.where, "text": e.text, "role": _role(e, first)}
+            for e in events[shown_from : shown_from + _MOST_EVENTS]
+        ],
+    }
