@@ -9,10 +9,10 @@ MAIN = "from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command.ma
 COMMAND = [sys.executable, "-c", MAIN]
 
 
-def start(node, *arguments, command=COMMAND, **environment):
+def start(node, *arguments, command=COMMAND, subcommand="check", **environment):
     places = [f"--{name.replace('_', '-')}={value}" for name, value in node.options.items()]
     return subprocess.Popen(
-        [*command, "check", *places, *map(str, arguments)],
+        [*command, subcommand, *places, *map(str, arguments)],
         env=os.environ | {"HOME": str(node.root)} | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -32,3 +32,9 @@ def check(node, *arguments, **keywords):
 
 def verdict(node, *arguments, **keywords):
     return json.loads(check(node, "--json", *arguments, **keywords).stdout)
+
+
+def diagnose(node, *arguments, watch_s=1, **keywords):
+    """Return what `fleetcheck-gpu diagnose --json` prints."""
+    duration = f"options={json.dumps({'watch': {'duration': watch_s}})}"
+    return verdict(node, "--set", duration, *arguments, subcommand="diagnose", **keywords)

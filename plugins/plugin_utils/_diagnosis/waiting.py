@@ -7,6 +7,7 @@ its other communicators. So this looks for the late ranks that wait for no other
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -66,6 +67,10 @@ def _slow_ranks(communicator: _Communicator, samples: int) -> set[str]:
     return {rank for rank, times in communicator.times_last.items() if times >= least}
 
 
+def _node_count(ranks: Iterable[str]) -> int:
+    return len({parse_rank_key(rank)[0] for rank in ranks})
+
+
 def _without_whole_stages(communicators: list[_Communicator]) -> list[_Communicator]:
     """Leave out the communicators whose lateness is the job's design: half of their like have it, on several nodes."""
     by_shape = defaultdict(list)
@@ -73,8 +78,8 @@ def _without_whole_stages(communicators: list[_Communicator]) -> list[_Communica
         by_shape[communicator.shape].append(communicator)
     kept = []
     for alike in by_shape.values():
-        nodes = {parse_rank_key(rank)[0] for communicator in alike for rank in communicator.late}
-        is_widespread = len(alike) > 1 and 2 * len(alike) >= alike[0].like_count and len(nodes) > 1
+        nodes = _node_count(rank for communicator in alike for rank in communicator.late)
+        is_widespread = len(alike) > 1 and 2 * len(alike) >= alike[0].like_count and nodes > 1
         if not is_widespread:
             kept += alike
     return kept
@@ -107,7 +112,9 @@ def lateness_of(views: list[NcclWatch], watched_s: float) -> Lateness:
         for communicator in communicators:
             communicator.late = _slow_ranks(communicator, samples)
     uneven = [communicator for communicator in communicators if communicator.late]
-    awaited = _first_causes(uneven if stuck_s else _without_whole_stages(uneven))
+    awaited = _first_causes(uneven)
+    if not stuck_s and _node_count(awaited) != 1:
+        awaited = _first_causes(_without_whole_stages(uneven))
     return Lateness(
         samples,
         dict(shares),

@@ -189,6 +189,9 @@ argument_specs:
       gpu_validate_max_rack_excess_c:
         description: "Degrees that a rack's GPUs may run above like GPUs in the other racks."
         type: raw
+      gpu_validate_max_late_jobs:
+        description: "Jobs within repeat_days in which one GPU may have been the late one."
+        type: raw
       gpu_validate_max_remapped_rows:
         description: "Rows remapped for uncorrectable errors."
         type: raw

@@ -40,16 +40,25 @@ class _LineFinder:
     def __init__(self, counter: EventCounter, lookback_s: float) -> None:
         self._counter, self._since = counter, counter.clock.now - lookback_s
         self._counts: Counter[LineKind] = Counter()
-        self.found: list[PeriodLine] = []
+        self._with_a_date: list[PeriodLine] = []
+        self._since_the_boot: list[PeriodLine] = []  # These lines' times are right only if the boot is the present one.
+
+    @property
+    def found(self) -> list[PeriodLine]:
+        return [*self._with_a_date, *self._since_the_boot]
 
     def note(self, line: str, stamp: Timestamp) -> None:
-        if (at := self._counter.time_of(stamp)) is None or at < self._since:
-            return
+        at = self._counter.time_of(stamp)
         for kind, pattern in _PATTERNS.items():
             match = pattern.search(line)
-            if match and not is_logged_command(line[: match.start()]) and self._counts[kind] < _MOST_OF_A_KIND:
+            if not match or is_logged_command(line[: match.start()]):
+                continue
+            if kind == "boot":
+                self._since_the_boot.clear()
+            if at is not None and at >= self._since and self._counts[kind] < _MOST_OF_A_KIND:
                 self._counts[kind] += 1
-                self.found.append(PeriodLine(kind, match[1].replace(": Port: ", "/"), at))
+                lines = self._since_the_boot if stamp.unix_s is None else self._with_a_date
+                lines.append(PeriodLine(kind, match[1].replace(": Port: ", "/"), at))
 
 
 def _journal_reaches_an_earlier_boot(query: list[str], booted_at: float) -> bool:
@@ -78,8 +87,8 @@ def read_period(path: str | None, host_root: str, lookback_s: float) -> tuple[Ke
     log = scan(source, chunks, counter, host_root, check_form=bool(path), other=other)
     if rebooted_at and source == RING:
         log["gap"] = "the node has rebooted since, and its journal has no earlier boot"
-    if rebooted_at and not any(
-        line.kind == "boot" and abs(line.at - rebooted_at) < _ONE_BOOT_S for line in finder.found
-    ):
-        finder.found.append(PeriodLine("boot", "", rebooted_at))
-    return log, finder.found
+    if not rebooted_at:
+        return log, finder.found
+    # The present boot is known without the log, which may lack its first line.
+    others = [line for line in finder.found if line.kind != "boot" or abs(line.at - rebooted_at) > _ONE_BOOT_S]
+    return log, [*others, PeriodLine("boot", "", rebooted_at)]
