@@ -1,11 +1,12 @@
 """A stand-in for the NCCL of a running job: its communicators, and its replies to a query of its status.
 
-Run as a script, this is one rank's process: it listens as NCCL does, and answers for the job that a JSON file describes.
+Run as a script, this is one rank's process: it listens as NCCL does, and answers for the job in a JSON file.
 test_nccl_status.py holds the replies' form against real ones.
 """
 
 import json
 import os
+import re
 import socket
 import sys
 import time
@@ -130,7 +131,7 @@ def serve(job_file):
             connection = server.accept()[0]
             with connection:
                 commands = connection.recv(200).decode()
-                assert commands.startswith("TIMEOUT 2\n") and commands.endswith("VERBOSE STATUS\n"), commands
+                assert re.fullmatch("TIMEOUT 2\n(SET FORMAT json\n)?VERBOSE STATUS\n", commands), commands
                 reply = _reply(json.loads(job_file.read_text()), "SET FORMAT json\n" in commands)
                 connection.sendall(f"OK\n{reply}".encode())
 

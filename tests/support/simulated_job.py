@@ -1,4 +1,4 @@
-"""A large job as its nodes would report it: one stand-in node's real records, and NCCL's replies through the real tally."""
+"""A large job as its nodes would report it: a stand-in node's records, and NCCL's replies through the real tally."""
 
 import copy
 import functools

@@ -1,4 +1,4 @@
-"""The playbook diagnose on the pods of a real kube-apiserver, and on a rank in network and pid namespaces of its own."""
+"""The playbook diagnose on the pods of a real kube-apiserver, and on a rank that has its own namespaces."""
 
 import json
 import os

@@ -81,7 +81,7 @@ def test_a_requeued_job_is_diagnosed_in_its_last_attempt():
 
 
 def test_an_unknown_job_names_both_places():
-    with pytest.raises(BadInput, match="queue has no job 7. sacct says: storage is disabled"):
+    with pytest.raises(BadInput, match=r"queue has no job 7\. sacct says: storage is disabled"):
         find("7", accounting_error="storage is disabled")
 
 
