@@ -32,6 +32,13 @@ def test_a_stopped_rank_that_shares_the_port_and_then_a_killed_one(make_node, tm
     assert node.loaded() == []
 
 
+def test_an_nccl_that_a_query_can_crash_is_not_asked(node, tmp_path):
+    with RunningJob(tmp_path / "job", [node], nccl_job.CRASHES) as job:
+        found = command.diagnose(node)["job"]
+        assert job.processes[0].poll() is None
+    assert "a query can crash a job on NCCL 2.26.2" in found["not_seen"][0]
+
+
 def test_a_port_that_another_job_holds_is_not_asked(make_node, tmp_path):
     node, port = make_node(2), free_port()
     ours, theirs = node.gpus

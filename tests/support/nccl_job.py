@@ -4,7 +4,9 @@ Run as a script, this is one rank's process: it listens as NCCL does, and answer
 test_nccl_status.py holds the replies' form against real ones.
 """
 
+import contextlib
 import json
+import mmap
 import os
 import re
 import socket
@@ -15,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 STEP_S = 0.1
-WITH_JSON, WITHOUT_JSON = "2.28.9", "2.27.5"
+WITH_JSON, WITHOUT_JSON, CRASHES = "2.28.9", "2.27.5", "2.26.2"
 
 
 class Rank(NamedTuple):
@@ -118,22 +120,31 @@ def _reply(job, wants_json):
         return int(step) - (rank == job.get("stuck") or (rank == job.get("slow") and part < 0.8))
 
     arguments = ranks, [list(range(len(ranks)))], count_of, silent
-    if wants_json and job["version"] == WITH_JSON:
-        return f"OK\n{status_json(*arguments)}"
-    return ("ERROR: Unknown command SET FORMAT json\n" if wants_json else "") + status_text(*arguments, job["version"])
+    return status_json(*arguments) if wants_json else status_text(*arguments, job["version"])
+
+
+def _answer(job, commands):
+    assert re.fullmatch("TIMEOUT 2\n(SET FORMAT json\n)?(VERBOSE STATUS\n)?", commands), commands
+    answer, wants_json = "OK\n", "SET FORMAT" in commands
+    if wants_json:
+        answer += "OK\n" if job["version"] == WITH_JSON else "ERROR: Unknown command SET FORMAT json\n"
+    if "STATUS" not in commands:
+        return answer
+    assert job["version"] != CRASHES, "a query during a communicator's set-up"
+    return answer + _reply(job, wants_json and job["version"] == WITH_JSON)
 
 
 def serve(job_file):
     port = int(os.environ["NCCL_RAS_ADDR"].rpartition(":")[2])
-    with socket.create_server(("127.0.0.1", port), reuse_port=True) as server:
+    with contextlib.ExitStack() as stack:
+        if (library := job_file.with_name("libnccl.so.2")).exists():
+            file = stack.enter_context(library.open("rb"))
+            stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        server = stack.enter_context(socket.create_server(("127.0.0.1", port), reuse_port=True))
         print(os.getpid(), flush=True)
         while True:
-            connection = server.accept()[0]
-            with connection:
-                commands = connection.recv(200).decode()
-                assert re.fullmatch("TIMEOUT 2\n(SET FORMAT json\n)?VERBOSE STATUS\n", commands), commands
-                reply = _reply(json.loads(job_file.read_text()), "SET FORMAT json\n" in commands)
-                connection.sendall(f"OK\n{reply}".encode())
+            with server.accept()[0] as connection, contextlib.suppress(ConnectionError):
+                connection.sendall(_answer(json.loads(job_file.read_text()), connection.recv(200).decode()).encode())
 
 
 if __name__ == "__main__":

@@ -23,17 +23,18 @@ def show_process(node, pid, gpu, memory_bytes=30 << 30):
 
 
 class RunningJob(contextlib.ExitStack):
-    def __init__(self, folder, nodes, version=nccl_job.WITH_JSON, launcher=(), port=None, **environment):
+    def __init__(self, folder, nodes, version=nccl_job.WITH_JSON, port=None, **environment):
         """Start a rank on each GPU of the nodes. The ranks of one node share a port, as NCCL's do."""
         super().__init__()
         folder.mkdir(parents=True, exist_ok=True)
         self._file, self.processes, self.pids = folder / "job.json", [], []
+        (folder / "libnccl.so.2").write_text(f"\x7fELF\0NCCL version {version}+cuda13.0\0")
         self._job = {"version": version, "ranks": []}
         for node in nodes:
             settings = environment | {"NCCL_RAS_ADDR": f"localhost:{port or free_port()}"}
             for index, gpu in enumerate(node.gpus):
                 settings["RANK"] = str(len(self.pids))
-                command = [*launcher, *RANK_COMMAND, self._file]
+                command = [*RANK_COMMAND, self._file]
                 process = self.enter_context(
                     subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE)
                 )

@@ -69,8 +69,8 @@ class SimulatedJob:
         for number, rank in enumerate(self.ranks):
             self.node(number)["addresses"] = [rank.address]
             self.gpu(number)["processes"][0]["pid"] = rank.pid
-            self.process(number).update(pid=rank.pid, own_pid=rank.pid, rank=number, addresses=[rank.address])
-            self.process(number).update(is_the_jobs=True, waiting_for_cpu=0, waiting_for_storage=0)
+            self.process(number).update(pid=rank.pid, own_pid=rank.pid, rank=number, addresses=None)
+            self.process(number).update(belongs_to_job=True, waiting_for_cpu=0, waiting_for_storage=0)
             self.node(number)["nccl"] = None
             self.hosts[host_of(number)]["gpu_watch"]["parameters"]["duration_s"] = WATCH_S
 

@@ -147,7 +147,8 @@ class Retest(Generic[P]):
     # If the failed run's options are unknown, a retest must be at least as hard as these options. None means that any
     # retest will do.
     least_options: Json | None = None
-    heats_gpus: bool = False  # The probe is the retest for a fault of heat that was found under a user's job.
+    # The checks whose findings under a user's job this probe can clear, because its load is of the same kind.
+    stands_in_for_a_job: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -129,6 +129,13 @@ class Process:
                 return Listener(address, set(inodes))
         return None
 
+    def library(self, name: str) -> Path | None:
+        """Return the file of the first loaded library whose name starts so, as this process can open it."""
+        match = re.search(
+            rf" /((?:.*/)?{re.escape(name)}[^/\n]*)$", _read_whole(self.folder / "maps") or "", re.MULTILINE
+        )
+        return self.folder / "root" / match[1] if match else None
+
     def socket_inodes(self) -> set[str] | None:
         if not os.access(self.folder / "fd", os.R_OK):
             return None

@@ -211,7 +211,7 @@ OFTEN_LATE = Check(
     "job.often_late",
     "warn: the GPU was the late one in more jobs than max_late_jobs",
     "If different jobs wait for the same GPU, the cause is in the node.",
-    "Run the soak level. If it passes, move the GPU to another slot, and see whether the lateness follows it.",
+    "Run the soak level. If it passes, move the GPU, and see whether the lateness follows it. Waive this once mended.",
     repair=SERVICE,
     thresholds=(MAX_LATE_JOBS, REPEAT_DAYS),
 )

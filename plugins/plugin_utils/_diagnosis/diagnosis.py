@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, TypedDict
 
 from ...module_utils._core.finding import BEFORE_OUTPUT, Finding, affects_verdict
+from ...module_utils._core.subject import Subject, kind_noun
 from .._runs.run import Host, Verdict
 from .._settings.hostlists import fold_hosts
 from .._settings.job import UserJob
@@ -13,7 +14,7 @@ from .._settings.job import UserJob
 # hardware     A GPU, a link or a host is at fault.
 # contention   Another process on the GPU, a lack of CPU, or storage slows a rank.
 # late_rank    A rank is late, stuck, stopped or dead, and its hardware shows no fault.
-# application  The job that has ended had an error of its own, and no fault of the hardware.
+# application  The job itself is at fault: it had an error of its own, or its ranks wait for each other.
 # nothing      Nothing stands out.
 # unknown      Too little could be seen.
 Cause = Literal["hardware", "contention", "late_rank", "application", "nothing", "unknown"]
@@ -63,6 +64,15 @@ class Diagnosis(TypedDict):
 
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def place_of(host: Host, subject: Subject) -> str:
+    """Name a part with its host, such as "node05 GPU 5" or "node05 port mlx5_3/1"."""
+    if not subject["id"]:
+        return host.name
+    gpus = host.info["gpus"] if host.info else []
+    index = next((gpu["index"] for gpu in gpus if gpu["pci_address"] == subject["id"]), None)
+    return f"{host.name} {kind_noun(subject['kind'])} {subject['id'] if index is None else index}"
 
 
 def first_few(lines: Iterable[str], most: int = 8) -> list[str]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, cast
 
-from ...module_utils._core.finding import shows_breakage
+from ...module_utils._core.finding import Finding, check_named, shows_breakage
 from ...module_utils._core.record import Record
 from ...module_utils._core.subject import Subject
 from ...module_utils._core.units import format_duration, plural, unix_time, utc_at
@@ -21,6 +22,7 @@ from .diagnosis import (
     capitalised,
     finding_in_words,
     first_few,
+    place_of,
     standing_findings,
     unseen_nodes,
 )
@@ -30,9 +32,11 @@ _HANG_S = 35 * 60
 _LOGGED_AFTER_END_S = 60
 # An epilog's finding, or the boot of a node that failed, comes this much later.
 _FOUND_AFTER_END_S = 15 * 60
+_ONE_INCIDENT_S = 60  # A link's drop this shortly before a fatal error is taken for its cause.
 _CLOCK_TOLERANCE_S = 2
 _MOST_EVENTS = 200
 _SUCCEEDED = ("COMPLETED", "Succeeded")
+_NOT_ENDED_BY_A_LINK = (*_SUCCEEDED, "OUT_OF_MEMORY")
 _LOST_A_NODE = ("NODE_FAIL", "REQUEUED", "Failed", "Unknown")  # the states that a node's crash can lead to
 _FROM_THE_KERNEL_LOG = ("xid.", "kernel_log.")
 
@@ -47,13 +51,7 @@ class _Event(NamedTuple):
 
     @property
     def where(self) -> str:
-        if self.subject["kind"] == "node" or not self.subject["id"]:
-            return self.host.name
-        gpus = self.host.info["gpus"] if self.host.info else []
-        index = next((gpu["index"] for gpu in gpus if gpu["pci_address"] == self.subject["id"]), None)
-        if self.subject["kind"] == "gpu":
-            return f"{self.host.name} GPU {self.subject['id'] if index is None else index}"
-        return f"{self.host.name} {self.subject['kind']} {self.subject['id']}"
+        return place_of(self.host, self.subject)
 
 
 def _clock_error_s(host: Host, record: Record) -> float:
@@ -74,11 +72,8 @@ def _logged_events(host: Host, record: Record, period: Period) -> Iterator[_Even
         if first_at < period["start"]:  # Only the first and the last of like lines have their times.
             first_at = last_at
         may_be_a_crash = event["kind"] == "reboot" and period["state"] in _LOST_A_NODE
-        if (
-            period["start"]
-            <= first_at
-            <= period["end"] + (_FOUND_AFTER_END_S if may_be_a_crash else _LOGGED_AFTER_END_S)
-        ):
+        latest = period["end"] + (_FOUND_AFTER_END_S if may_be_a_crash else _LOGGED_AFTER_END_S)
+        if period["start"] <= first_at <= latest:
             yield _Event(first_at, last_at, host, event["subject"], event["kind"], event["text"])
 
 
@@ -95,17 +90,26 @@ def _found_events(host: Host, period: Period, logged: list[_Event]) -> Iterator[
         found_at, key = unix_time(at), (finding["check"], finding["subject"]["id"])
         if period["start"] <= found_at <= period["end"] + _FOUND_AFTER_END_S and not is_in_the_log and key not in seen:
             seen.add(key)
-            kind: EventKind = "fatal" if "service" in finding["repair"] else "minor"
-            yield _Event(
-                found_at, found_at, host, finding["subject"], kind, f"a check found {finding_in_words(finding)}"
-            )
+            text = f"a check found {finding_in_words(finding)}"
+            yield _Event(found_at, found_at, host, finding["subject"], _kind_of(finding), text)
+
+
+def _kind_of(finding: Finding) -> EventKind:
+    check = check_named(finding["check"])
+    if "service" not in finding["repair"]:  # It is no fault of the hardware.
+        return "minor"
+    if finding["subject"]["kind"] == "port":
+        return "link_drop"
+    return "fatal" if check and check.stops_jobs else "minor"
 
 
 def _first_fault(events: list[_Event], period: Period) -> _Event | None:
-    def can_have_ended_the_job(event: _Event) -> bool:
-        return event.kind in ("fatal", "reboot") or (event.kind == "link_drop" and event.at >= period["end"] - _HANG_S)
-
-    return next(filter(can_have_ended_the_job, events), None)
+    """Return the first fatal event. A job may survive a link's drop, so that counts only if it fits the job's end."""
+    fatal = next((event for event in events if event.kind in ("fatal", "reboot")), None)
+    if period["state"] in _NOT_ENDED_BY_A_LINK:
+        return fatal
+    since, until = (fatal.at - _ONE_INCIDENT_S, fatal.at) if fatal else (period["end"] - _HANG_S, math.inf)
+    return next((event for event in events if event.kind == "link_drop" and since <= event.at < until), fatal)
 
 
 def _role(event: _Event, first: _Event | None) -> EventRole:
@@ -113,7 +117,11 @@ def _role(event: _Event, first: _Event | None) -> EventRole:
         return "first"
     if first and event.at >= first.at:
         return "followed"
-    return "application" if event.kind == "application" else "other"
+    if event.kind != "application":
+        return "other"
+    # A node that crashes logs nothing, and is seen only when it boots. The job's other ranks fail in between.
+    is_after_the_crash = first and first.kind == "reboot" and event.at >= first.at - _FOUND_AFTER_END_S
+    return "followed" if is_after_the_crash else "application"
 
 
 def _when(event: _Event, period: Period) -> str:
@@ -134,21 +142,25 @@ def _answer(
             text += f" Before it, the application had {plural(len(own), 'error')} of its own."
         return "hardware", text
     where = "the nodes that could be read" if unread else "its nodes"
-    if own and period["state"] not in _SUCCEEDED:
-        # An error that the job survived for long is not what ended it.
-        error = next((event for event in own if event.last_at >= period["end"] - _HANG_S), own[0])
+    # An error that the job survived for long is not what ended it.
+    near_the_end = [event for event in events if event.last_at >= period["end"] - _HANG_S]
+    error = next((event for event in near_the_end if event.kind == "application"), None)
+    lesser = ""
+    if count := sum(event.kind != "application" for event in near_the_end):
+        lesser = f" Near its end came {plural(count, 'event')} of a kind that a job can survive."
+    if error and period["state"] not in _SUCCEEDED:
         text = f"The application's own error came on {error.where} at {_when(error, period)}: {error.text}."
-        return "application", f"{start} {text} No fault of the hardware shows on {where}."
+        return "application", f"{start} {text} No fatal fault of the hardware shows on {where}.{lesser}"
     if unread:
-        return "unknown", f"{start} Nothing stands out on {where}, but {plural(len(unread), 'node')} could not be read."
-    return "nothing", f"{start} Nothing stands out on its nodes."
+        text = f"Nothing stands out on {where}, but {plural(len(unread), 'node')} could not be read."
+        return "unknown", f"{start} {text}{lesser}"
+    return "nothing", f"{start} Nothing stands out on its nodes.{lesser}"
 
 
 def _present_findings(hosts: list[Host], verdicts: Mapping[str, Verdict]) -> Iterator[str]:
     findings = [(host, finding) for host in hosts for finding in standing_findings(verdicts[host.name])]
     for host, finding in sorted(findings, key=lambda pair: pair[1]["status"] != "fail"):
-        where = _Event(0, 0, host, finding["subject"], "minor", "").where
-        yield f"{where} now has {finding_in_words(finding)}."
+        yield f"{place_of(host, finding['subject'])} now has {finding_in_words(finding)}."
 
 
 def _suspects(first: _Event | None, silent: list[Host]) -> list[Suspect]:

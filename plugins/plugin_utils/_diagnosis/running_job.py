@@ -6,7 +6,6 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...module_utils._core.subject import subject_label
 from ...module_utils._core.units import format_duration, plural
 from ...module_utils._probes.watch.record import WatchedGpu
 from .._settings.hostlists import fold_hosts
@@ -19,15 +18,17 @@ from .diagnosis import (
     capitalised,
     finding_in_words,
     first_few,
+    place_of,
     standing_findings,
     unseen_nodes,
 )
+from .rank_causes import much_busier_rank, reading_of
 from .ranks import Node, Rank
-from .slowdowns import much_busier_rank, reading_of
 from .waiting import FEWEST_SAMPLES
 from .watched_job import WatchedJob
 
 _MOST_DESCRIBED = 3
+_MOST_STAGES_OF_ONE_GPU = 8
 _SOUND = "Its hardware shows no fault, so look at that rank's code and data."
 _READINGS = {
     "sm_mhz": " MHz",
@@ -70,21 +71,23 @@ def _state_in_words(watched: WatchedJob, rank: Rank) -> str:
         return (
             f"which is stuck: it has launched no collective for {format_duration(round(watched.lateness.stuck_s[key]))}"
         )
-    return f"which is slow: it is last in {watched.lateness.shares[key]:.0%} of NCCL's replies"
+    return f"which is slow: it is last in {watched.lateness.shares[key]:.0%} of the samples of NCCL's status"
 
 
 def _answer_for_awaited_ranks(watched: WatchedJob) -> _Answer:
     ranks, title = watched.awaited, watched.job["title"]
     first = ranks[0]
-    state, slowdown = watched.states[first], next(iter(watched.slowdowns[first]), None)
+    state, cause = watched.states[first], next(iter(watched.causes[first]), None)
     if len(watched.ranks) > 1 and set(watched.states.values()) == {"stopped"}:
         return _Answer("application", f"Every rank of {title} is stopped, as when a job is suspended.", [])
+    if set(watched.states.values()) == {"dead"}:
+        return _Answer("unknown", f"{capitalised(title)} ended during the watch. Diagnose it again, by its id.", [])
     text = f"{capitalised(title)} waits for {_who(ranks)}"
-    if slowdown and state in ("slow", "running"):
-        return _Answer(slowdown.cause, f"{text}, which {slowdown.words}.", ranks)
+    if cause and state in ("slow", "running"):
+        return _Answer(cause.family, f"{text}, which {cause.words}.", ranks)
     text += f", {_state_in_words(watched, first)}."
-    if slowdown:
-        return _Answer(slowdown.cause, f"{text} It {slowdown.words}.", ranks)
+    if cause:
+        return _Answer(cause.family, f"{text} It {cause.words}.", ranks)
     if not first.node:
         return _Answer("unknown", f"{text} Its hardware was not seen.", ranks)
     if not (first.gpu and first.gpu["tested"]):
@@ -94,32 +97,52 @@ def _answer_for_awaited_ranks(watched: WatchedJob) -> _Answer:
     )
 
 
-def _answer_without_an_awaited_rank(watched: WatchedJob) -> _Answer:
+def _answer_for_a_probable_cause(watched: WatchedJob) -> _Answer | None:
     title = watched.job["title"]
     if watched.lateness.wait_for_each_other:
         text = f"The ranks of {title} wait for each other, as when they call collectives in different orders."
         return _Answer("application", text, [])
-    if slowed := watched.with_the_likeliest_slowdown(watched.ranks):
-        slowdown = watched.slowdowns[slowed[0]][0]
-        text = f"{capitalised(title)} is probably held up by {_who(slowed)}, which {slowdown.words}."
-        return _Answer(slowdown.cause, text, slowed)
-    has_stages = any(view["has_stages"] for view in watched.nccl)  # Stages rightly differ in their work.
-    if not has_stages and (busier := much_busier_rank(watched.ranks, watched.like_gpus)) and busier.gpu:
+    if ranks := watched.probable_ranks():
+        cause = watched.causes[ranks[0]][0]
+        text = f"{capitalised(title)} is probably held up by {_who(ranks)}, which {cause.words}."
+        return _Answer(cause.family, text, ranks)
+    # A pipeline's stages rightly differ in their work, and in a small job one GPU can be a whole stage.
+    is_no_pipeline = any(watch["has_stages"] is False for watch in watched.nccl)
+    busier = much_busier_rank(watched.ranks, watched.like_gpus)
+    if busier and busier.gpu and (is_no_pipeline or len(watched.ranks) > _MOST_STAGES_OF_ONE_GPU):
         own, usual = reading_of(busier.gpu, "sm_percent"), watched.like_gpus.usual(busier.gpu, "sm_percent")
         busy = f"whose SMs are busy {own:.0f}% of the time; the others' are {usual:.0f}%"
         return _Answer("late_rank", f"{capitalised(title)} may wait for {busier.name}, {busy}. {_SOUND}", [busier])
+    return None
+
+
+def _why_the_cause_is_unknown(watched: WatchedJob) -> str | None:
+    title = watched.job["title"]
     if not watched.ranks:
         why = "No process of it was seen on a GPU" if watched.nodes else "None of its nodes answered"
-        return _Answer("unknown", f"Nothing can be said of {title}. {why}.", [])
+        return f"Nothing can be said of {title}. {why}."
     if watched.silent_hosts:
         silent = fold_hosts(host.name for host in watched.silent_hosts)
-        return _Answer(
-            "unknown", f"Nothing stands out on the nodes of {title} that answered, but {silent} did not.", []
-        )
-    if watched.nccl and all(view["has_progressed"] is False for view in watched.nccl):
-        still = f"NCCL counted no new collective in {format_duration(watched.watched_s)}"
-        return _Answer("nothing", f"Nothing stands out in {title}, but {still}.", [])
-    return _Answer("nothing", f"Nothing stands out in {title}.", [])
+        return f"Nothing stands out on the nodes of {title} that answered, but {silent} did not."
+    if watched.lateness.has_unnamed_stuck_ranks:
+        return f"{capitalised(title)} waits for half or more of a communicator's ranks, which NCCL does not name."
+    if watched.stands_still():
+        still = f"{capitalised(title)} has stood still for {format_duration(watched.watched_s)}, and no rank is behind."
+        return f"{still} It may hang in the network or in a GPU's kernel, or be busy outside its GPUs."
+    if watched.nccl and watched.lateness.samples < FEWEST_SAMPLES:
+        samples = plural(watched.lateness.samples, "sample")
+        return f"Nothing stands out in {title}, but NCCL gave only {samples}, too few to find a slow rank."
+    return None
+
+
+def _answer(watched: WatchedJob) -> _Answer:
+    if watched.awaited:
+        return _answer_for_awaited_ranks(watched)
+    if answer := _answer_for_a_probable_cause(watched):
+        return answer
+    if text := _why_the_cause_is_unknown(watched):
+        return _Answer("unknown", text, [])
+    return _Answer("nothing", f"Nothing stands out in {watched.job['title']}.", [])
 
 
 def _readings(watched: WatchedJob, gpu: WatchedGpu) -> Iterator[str]:
@@ -144,7 +167,7 @@ def _evidence_of_rank(watched: WatchedJob, rank: Rank) -> Iterator[str]:
     if rank.gpu and (readings := ", ".join(_readings(watched, rank.gpu))):
         against = ", with the job's usual values in brackets" if watched.like_gpus.count(rank.gpu) > 1 else ""
         yield f"{rank.place}{against}: {readings}."
-    yield from (f"{name}, {slowdown.words}." for slowdown in watched.slowdowns[rank][1:])
+    yield from (f"{name}, {cause.words}." for cause in watched.causes[rank][1:])
 
 
 def _evidence_of_node(watched: WatchedJob, node: Node, gpus: set[str | None]) -> Iterator[str]:
@@ -154,8 +177,7 @@ def _evidence_of_node(watched: WatchedJob, node: Node, gpus: set[str | None]) ->
         yield f"{node.name}'s ports sent, in GB/s: {', '.join(rates)}. The job's usual is {statistics.median(sent):g}."
     for finding in standing_findings(watched.verdicts[node.name]):
         if finding["gpu"] in (None, *gpus):
-            where = " ".join(filter(None, (node.name, subject_label(finding["subject"]))))
-            yield f"{where} has {finding_in_words(finding)}."
+            yield f"{place_of(watched.hosts[node.name], finding['subject'])} has {finding_in_words(finding)}."
 
 
 def _evidence(watched: WatchedJob, suspects: list[Rank]) -> Iterator[str]:
@@ -166,7 +188,7 @@ def _evidence(watched: WatchedJob, suspects: list[Rank]) -> Iterator[str]:
         gpus = {rank.gpu["pci_address"] for rank in suspects if rank.gpu and rank.node is node}
         yield from first_few(_evidence_of_node(watched, node, gpus))
     others = [rank for rank in watched.ranks if rank not in chosen]
-    yield from first_few(f"Also, {rank.name}, {each.words}." for rank in others for each in watched.slowdowns[rank][:1])
+    yield from first_few(f"Also, {rank.name}, {each.words}." for rank in others for each in watched.causes[rank][:1])
     if also_late := list(filter(watched.is_late, others)):
         why = "they may only be waiting" if suspects else "they may be a stage of a pipeline"
         yield f"Often last, but not blamed, as {why}: {_ranks_and_hosts(also_late)}."
@@ -184,8 +206,8 @@ def _not_seen(watched: WatchedJob) -> Iterator[str]:
     if not watched.nccl:
         reasons = {node.name: why for node in watched.nodes if (why := node.entry["why_no_nccl"])}
         yield from by_reason(reasons, "NCCL's status could not be read on {hosts}: {reason}.")
-    elif watched.lateness.samples < FEWEST_SAMPLES and not watched.awaited:
-        yield f"NCCL gave only {plural(watched.lateness.samples, 'sample')}, too few to find a slow rank."
+    elif not (watched.awaited or any(watch["has_progressed"] for watch in watched.nccl)):
+        yield "NCCL's counts were not seen to rise. It counts no collective that is in a CUDA graph."
     reasons = {node.name: why for node in watched.nodes if (why := node.entry["why_no_processes"])}
     yield from by_reason(reasons, "The processes on {hosts} could not be read: {reason}.")
     with_ranks = {rank.host for rank in watched.ranks}
@@ -194,7 +216,7 @@ def _not_seen(watched: WatchedJob) -> Iterator[str]:
 
 
 def _as_suspect(watched: WatchedJob, rank: Rank) -> Suspect:
-    port = next((slowdown.port for slowdown in watched.slowdowns[rank]), None)
+    port = next((cause.port for cause in watched.causes[rank]), None)
     gpu = rank.gpu["pci_address"] if rank.gpu else None
     return {"host": rank.host, "gpu": gpu, "port": port, "rank": rank.number, "pid": rank.pid}
 
@@ -211,7 +233,7 @@ def _rank_report(watched: WatchedJob, rank: Rank, is_suspect: bool) -> RankRepor
         "state": "running" if state in ("slow", "stuck") and not is_suspect else state,
         "last_share": watched.lateness.shares.get(str(rank.key), 0),
         "is_suspect": is_suspect,
-        "causes": [slowdown.words for slowdown in watched.slowdowns[rank]],
+        "causes": [cause.words for cause in watched.causes[rank]],
         "sm_mhz": reading("sm_mhz"),
         "power_w": reading("power_w"),
         "temperature_c": reading("temperature_c"),
@@ -220,8 +242,7 @@ def _rank_report(watched: WatchedJob, rank: Rank, is_suspect: bool) -> RankRepor
 
 
 def diagnose_running_job(watched: WatchedJob) -> Diagnosis:
-    find_answer = _answer_for_awaited_ranks if watched.awaited else _answer_without_an_awaited_rank
-    cause, answer, suspects = find_answer(watched)
+    cause, answer, suspects = _answer(watched)
     if watched.ranks and not watched.nccl:
         answer += " NCCL's status could not be read, so a late rank with sound hardware may not show."
     chosen = set(suspects)

@@ -25,7 +25,7 @@ class _Communicator:
     """One communicator, over the samples of all nodes that asked."""
 
     shape: tuple[int, ...] = ()
-    like_count: int = 0
+    like_count: int = 0  # how many of the job's communicators have this shape
     times_uneven: int = 0
     members: set[str] = field(default_factory=set)
     times_last: Counter[str] = field(default_factory=Counter)
@@ -37,15 +37,16 @@ class Lateness(NamedTuple):
     samples: int
     shares: dict[str, float]  # by rank: the highest share of the samples in which it was last in one communicator
     stuck_s: dict[str, float]  # by rank: for how long it has launched nothing, while others wait
-    awaited: list[str]  # the late ranks that wait for no other late rank, the latest first
+    awaited: set[str]  # the late ranks that wait for no other late rank
     late: set[str]
     wait_for_each_other: bool  # Every stuck rank waits for another stuck rank.
+    has_unnamed_stuck_ranks: bool  # NCCL's text form does not name half of a communicator or more.
 
 
-def _merged(views: list[NcclWatch]) -> list[_Communicator]:
+def _merged(watches: list[NcclWatch]) -> list[_Communicator]:
     merged: dict[str, _Communicator] = defaultdict(_Communicator)
-    for view in views:
-        for seen in view["communicators"]:
+    for watch in watches:
+        for seen in watch["communicators"]:
             communicator = merged[seen["id"]]
             communicator.shape, communicator.like_count = tuple(seen["shape"]), seen["like_communicators"]
             communicator.times_uneven += seen["times_uneven"]
@@ -93,19 +94,19 @@ def _first_causes(communicators: list[_Communicator]) -> set[str]:
     times_late = Counter(rank for communicator in communicators for rank in communicator.late)
     waiting = {rank for communicator in communicators for rank in communicator.members - communicator.late}
     first = {rank: times for rank, times in times_late.items() if rank not in waiting}
-    return {rank for rank, times in first.items() if times == max(first.values())}
+    most = max(first.values(), default=0)
+    return {rank for rank, times in first.items() if times == most}
 
 
-def lateness_of(views: list[NcclWatch], watched_s: float) -> Lateness:
-    communicators, samples = _merged(views), sum(view["samples"] for view in views)
+def lateness_of(watches: list[NcclWatch], watched_s: float) -> Lateness:
+    communicators, samples = _merged(watches), sum(watch["samples"] for watch in watches)
     shares: dict[str, float] = defaultdict(float)
     stuck_s: dict[str, float] = {}
+    stuck_after_s = _STUCK_SHARE_OF_WATCH * watched_s
     for communicator in communicators:
         for rank, times in communicator.times_last.items():
             shares[rank] = max(shares[rank], round(times / samples, 2))
-        stuck = {
-            rank: still for rank, still in communicator.still_s.items() if still >= _STUCK_SHARE_OF_WATCH * watched_s
-        }
+        stuck = {rank: still for rank, still in communicator.still_s.items() if still >= stuck_after_s}
         stuck_s |= stuck
         communicator.late = set(stuck)
     if not stuck_s:
@@ -119,7 +120,12 @@ def lateness_of(views: list[NcclWatch], watched_s: float) -> Lateness:
         samples,
         dict(shares),
         stuck_s,
-        sorted(awaited, key=lambda rank: (-shares[rank], rank)),
+        awaited,
         {rank for communicator in uneven for rank in communicator.late},
         wait_for_each_other=bool(stuck_s) and not awaited,
+        has_unnamed_stuck_ranks=any(
+            seen["still_s"] >= stuck_after_s and not seen["last"]
+            for watch in watches
+            for seen in watch["communicators"]
+        ),
     )

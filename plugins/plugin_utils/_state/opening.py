@@ -168,11 +168,10 @@ def _faults_from_record(observation: Observation, record: Record) -> Iterator[Fa
 def retests_of_a_jobs_finding(finding: Finding) -> list[Probe[Any]]:
     """Return the probes that can clear what was found under a user's job, since no retest can run that job again.
 
-    Heat needs a load that heats the GPUs. Anything else needs the passive probe that follows the part's error counters.
+    That is a load of the same kind if there is one, or else the passive probe that follows the part's error counters.
     """
-    check = check_named(finding["check"])
-    if check and check.of_heat:
-        return [probe for probe in PROBES.values() if probe.retest.heats_gpus]
+    if loads := [probe for probe in PROBES.values() if finding["check"] in probe.retest.stands_in_for_a_job]:
+        return loads
     kind = "port" if finding["subject"]["kind"] == "port" else "gpu"
     with_counters = (probe for probe in PROBES.values() if probe.fleet_rules.counters and not probe.loads)
     return [probe for probe in with_counters if any(scope.kind == kind for scope in probe.judging.scopes)]

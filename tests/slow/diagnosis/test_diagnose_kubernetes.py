@@ -68,7 +68,7 @@ def test_a_rank_is_asked_inside_its_pod(cluster, fleet, need):
     environment = os.environ | {"NCCL_RAS_ADDR": "localhost:28028"}
     ranks = [nccl_job.Rank("127.0.0.1", 1, 0), nccl_job.Rank("10.9.9.9", 1, 0)]
     reply = nccl_job.status_text(ranks, [[0, 1]], lambda _communicator, rank: 5 + rank)
-    job_file.write_text(json.dumps({"reply": reply}))
+    job_file.write_text(json.dumps({"version": nccl_job.WITH_JSON, "reply": reply}))
     with subprocess.Popen([*IN_A_POD, *RANK_COMMAND, job_file], env=environment, stdout=subprocess.PIPE) as pod:
         try:
             assert pod.stdout.readline() == b"1\n"

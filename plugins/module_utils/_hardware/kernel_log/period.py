@@ -17,11 +17,13 @@ from .xid_lines import is_logged_command
 
 LineKind = Literal["boot", "link_down", "out_of_memory", "crash"]
 _MOST_OF_A_KIND = 200
-_KEYWORDS = ("Link down", "Link DOWN", "Killed process", "segfault at")
+_KEYWORDS = ("Link down", "Link DOWN", "Link is Down", "Killed process", "segfault at")
 # Each pattern's group is what the line is about: a port, an interface or a program.
 _PATTERNS: dict[LineKind, re.Pattern[str]] = {
     "boot": re.compile(r"(?:^|0\.000000\] |kernel: |,0,-;)Linux version (\d\S{0,60})"),
-    "link_down": re.compile(r"(?:mlx5_core \S+ |infiniband )([\w.-]{1,32}(?:: Port: \d{1,3})?):? Link (?:down|DOWN)"),
+    "link_down": re.compile(
+        r"(?:\.\d:? |infiniband )([\w.-]{1,32}(?:: Port: \d{1,3})?):? (?:NIC )?Link (?:down|DOWN|is Down)"
+    ),
     "out_of_memory": re.compile(r"[Oo]ut of memory.{0,40}: Killed process \d+ \(([^)]{1,16})\)"),
     "crash": re.compile(r"([^\s;\]]{1,16})\[\d+\]: segfault at "),
 }

@@ -6,18 +6,25 @@ form is short, because it names only the ranks that differ from the rest. The JS
 
 from __future__ import annotations
 
+import contextlib
 import json
+import mmap
+import os
 import re
 import socket
 import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from ..._core.units import MIB, format_bytes
+from ..._core.untyped import Json
 
 DEFAULT_PORT = 28028
+# In earlier releases a query can crash a process that is setting up a communicator.
+FIRST_SAFE_RELEASE = (2, 27, 3)
 MAX_REPLY_BYTES = 64 * MIB
 # NCCL waits up to 5 s for a process that has just gone silent, whatever timeout it is given.
 MAX_REPLY_S = 7.0
@@ -81,20 +88,27 @@ class Status:
     troubles: dict[str, str] = field(default_factory=dict)  # by rank: its error, or a state that most are not in
     numbers: dict[str, int] = field(default_factory=dict)  # by rank: its number in a communicator of all ranks
 
+    @property
+    def membership_count(self) -> int:
+        """How many entries the JSON form has: one for each rank of each communicator."""
+        return sum(shape.ranks * count for shape, count in self.shape_counts.items())
+
 
 class Communicator(NamedTuple):
     id: str
     ranks: dict[str, int]  # each rank's number in this communicator, silent ranks included
-    launched: int  # the collectives of all its ranks together
+    launched: dict[str, int]  # by rank: its collectives of all kinds together
 
 
 def _ask(address: str, port: int, commands: str) -> str:
     deadline, reply = time.monotonic() + MAX_REPLY_S, bytearray()
     try:
         with socket.create_connection((address, port), _GREETING_S) as connection:
-            connection.sendall(f"TIMEOUT 2\n{commands}VERBOSE STATUS\n".encode())
+            connection.sendall(f"TIMEOUT 2\n{commands}".encode())
             while chunk := connection.recv(MIB):
                 reply += chunk
+                if "STATUS" not in commands and reply.count(b"\n") > commands.count("\n"):
+                    break  # NCCL closes the connection only after a status.
                 if len(reply) > MAX_REPLY_BYTES:
                     raise NoStatus(f"its reply is larger than {format_bytes(MAX_REPLY_BYTES)}")
                 if (left_s := deadline - time.monotonic()) <= 0:
@@ -108,32 +122,43 @@ def _ask(address: str, port: int, commands: str) -> str:
 
 
 def read_status(address: str, port: int) -> Status:
-    return parse_status(_ask(address, port, ""))
+    return parse_status(_ask(address, port, "VERBOSE STATUS\n"))
 
 
-def read_communicators(address: str, port: int) -> list[Communicator] | None:
-    """Return every communicator with its ranks, or None if this NCCL has no JSON form."""
-    return parse_communicators(_ask(address, port, "SET FORMAT json\n"))
+def has_the_json_form(address: str, port: int) -> bool:
+    """This asks for no status, so it is safe with any release."""
+    return _ask(address, port, "SET FORMAT json\n") == "OK\nOK\n"
 
 
-def parse_communicators(reply: str) -> list[Communicator] | None:
-    if reply.startswith("OK\nERROR"):
-        return None
+def read_communicators(address: str, port: int) -> list[Communicator]:
+    return parse_communicators(_ask(address, port, "SET FORMAT json\nVERBOSE STATUS\n"))
+
+
+def release_in(library: Path) -> tuple[int, ...] | None:
+    """Return the release of the NCCL in a library's file, or None if that cannot be read."""
+    with contextlib.suppress(OSError, ValueError), open(os.open(library, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if match := re.search(rb"NCCL version (\d{1,3})\.(\d{1,3})\.(\d{1,3})", content):
+            return tuple(map(int, match.groups()))
+    return None
+
+
+def _communicator_from(listed: Json) -> Communicator:
+    communicator = Communicator(f"{int(listed['hash'], 16):016x}", {}, {})
+    for rank in (*listed["ranks"], *listed["missing_ranks"]):
+        if re.fullmatch(_ADDRESS, rank["host"]):
+            key = rank_key(rank["host"], int(rank["pid"]), int(rank["nvml_dev"]))
+            communicator.ranks[key] = int(rank["rank"])
+            if "collective_counts" in rank:
+                communicator.launched[key] = sum(map(int, rank["collective_counts"].values()))
+    return communicator
+
+
+def parse_communicators(reply: str) -> list[Communicator]:
     # NCCL 2.28 leaves out a comma in the entry of a silent rank.
     text = re.sub(r'("nvml_dev": -?\d+)\n', r"\1,\n", reply.removeprefix("OK\nOK\n"))
     try:
-        return [
-            Communicator(
-                f"{int(listed['hash'], 16):016x}",
-                {
-                    rank_key(rank["host"], int(rank["pid"]), int(rank["nvml_dev"])): int(rank["rank"])
-                    for rank in (*listed["ranks"], *listed["missing_ranks"])
-                    if re.fullmatch(_ADDRESS, rank["host"])
-                },
-                sum(int(count) for rank in listed["ranks"] for count in rank["collective_counts"].values()),
-            )
-            for listed in json.loads(text)["communicators"]
-        ]
+        return list(map(_communicator_from, json.loads(text)["communicators"]))
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         raise NoStatus("its reply is not in the form expected") from None
 

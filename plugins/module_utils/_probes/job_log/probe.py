@@ -15,6 +15,7 @@ from ..._core.threshold import Limits
 from ..._core.units import unix_time
 from ..._core.untyped import Json
 from ..._hardware.kernel_log.period import PeriodLine, read_period
+from ..._hardware.kernel_log.xid_lines import CONTAINED
 from ..._hardware.rdma.ports import RdmaPort, bond_members, ports_with_a_cable
 from ..._rules.ports import is_ignored
 from ..._rules.xid_catalogue import APPLICATION, NO_FAULT, UNFIT, XidMeaning, meaning_of, switch_meaning
@@ -67,7 +68,9 @@ def _error_events(log: KernelLog, model: str | None) -> Iterator[LogEvent]:
     for index, xid in enumerate(xids):
         if (meaning := meaning_of(xids, index, model)).kind != NO_FAULT:
             text = f"Xid {xid['code'] or '?'}: {meaning.words}"
-            yield _event(_xid_kind(meaning), _gpu_or_node(xid["pci_address"]), text, xid)
+            # The GPU goes on working after a contained memory error, but the program that met it is killed.
+            kind = "fatal" if xid["code"] == CONTAINED else _xid_kind(meaning)
+            yield _event(kind, _gpu_or_node(xid["pci_address"]), text, xid)
     for xid in (*(log["switch_events"] or ()), *(log["other_switch_events"] or ())):
         if (meaning := switch_meaning(xid)).kind != NO_FAULT:
             yield _event(_xid_kind(meaning), NODE, f"SXid {xid['code']}: {meaning.words} an NVSwitch", xid)
@@ -99,9 +102,10 @@ def _line_events(lines: list[PeriodLine], host_root: str, limits: Limits) -> Ite
             port = _port_named(line.about, ports)
             if port and is_ignored(port.id, limits):
                 continue
-            kind, text = "link_drop", f"the link {line.about} went down"
             if port:
-                subject, text = {"kind": "port", "id": port.id}, "the link went down"
+                kind, subject, text = "link_drop", {"kind": "port", "id": port.id}, "the link went down"
+            else:  # On a node that has RDMA ports, a job's collectives use no other link.
+                kind, text = "minor" if ports else "link_drop", f"the link {line.about} went down"
         elif line.kind == "out_of_memory":
             text = f"the kernel killed {line.about} for lack of memory"
         else:

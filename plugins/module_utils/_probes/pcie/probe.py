@@ -117,6 +117,7 @@ PCIE: Probe[PcieParameters] = Probe(
     fleet_rules=FleetRules(counters=rules.COUNTERS),
     retest=Retest(
         covers=covers,
+        stands_in_for_a_job=("job.pcie_errors",),
         needs_the_same_gpus=lambda _parameters, check: check == rules.STARVED.name,
     ),
 )

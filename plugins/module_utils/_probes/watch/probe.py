@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import cast
 
-from ..._core.input import BadInput, parse_duration
+from ..._core.input import BadInput, parse_boolean, parse_duration
 from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext, gpu_entry, part_entry
 from ..._core.record import PartEntry
@@ -35,6 +35,7 @@ def parse(options: Json) -> WatchParameters:
         "slurm_ids": job.get("slurm_ids"),
         "pods": job.get("pods"),
         "asks_nccl": job.get("asks_nccl", True),
+        "allow_old_nccl": parse_boolean(options["allow_old_nccl"], "allow_old_nccl"),
     }
 
 
@@ -69,7 +70,10 @@ def measure(context: ProbeContext[WatchParameters]) -> Measurements:
 
     outcomes = iter(context.run_with_deadline(tasks, parameters["duration_s"] + _OVERRUN_S))
 
-    entries = [gpu_entry(gpu, next(outcomes) if gpu in gpus else None, gpu["problem"]) for gpu in context.gpus]
+    entries = []
+    for gpu in context.gpus:
+        entry = gpu_entry(gpu, next(outcomes) if gpu in gpus else None, gpu["problem"])
+        entries.append(cast(WatchedGpu, {**entry, "mig_enabled": gpu["mig_enabled"]}))
     of_processes, of_nccl = next(outcomes), next(outcomes, WorkerOutcome())
     node = {"why_no_processes": _why_it_ended(of_processes), "why_no_nccl": _why_it_ended(of_nccl)}
     node |= of_processes.data | of_nccl.data
@@ -81,7 +85,11 @@ WATCH: Probe[WatchParameters] = Probe(
     loads=False,
     for_a_job="running",
     options=Options(
-        arguments={"duration": {"type": "str", "default": "10s"}, "job": {"type": "dict"}},
+        arguments={
+            "duration": {"type": "str", "default": "10s"},
+            "allow_old_nccl": {"type": "bool", "default": False},
+            "job": {"type": "dict"},
+        },
         parse=parse,
         levels={},
         describe=lambda _parameters: "Beside a user's job",

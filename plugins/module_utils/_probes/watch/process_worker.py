@@ -12,18 +12,22 @@ from ..._worker.sampler import mean, sampling
 from .record import JobProcess, WatchParameters
 
 _INTERVAL_S = 0.2
-_MOST_CHILDREN = _MOST_ADDRESSES = 64
+_MOST_CHILDREN = 64
+_MOST_ADDRESSES = 4096  # Under IPVS, a Kubernetes node has an address for each service.
 # The launchers' names for a rank's number. Under torchrun, SLURM_PROCID is only the number of the node.
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "SLURM_PROCID")
 
 
-def is_the_jobs(process: Process, parameters: WatchParameters) -> bool | None:
-    """Return whether the process belongs to the job, or None if no scheduler's id tells."""
-    if parameters["pods"] is not None:
-        return process.pod() in parameters["pods"]
-    if parameters["slurm_ids"] is not None and (job := process.slurm_job()) is not None:
-        return job in parameters["slurm_ids"]
-    return None
+def belongs_by_pid(processes: list[Process], parameters: WatchParameters) -> dict[int, bool | None]:
+    """Return whether each process belongs to the job, or None where no scheduler's id tells."""
+    if (pods := parameters["pods"]) is not None:
+        return {process.pid: process.pod() in pods for process in processes}
+    if (ids := parameters["slurm_ids"]) is None:
+        return dict.fromkeys(process.pid for process in processes)
+    jobs = {process.pid: process.slurm_job() for process in processes}
+    # A launcher that starts its ranks through ssh takes them out of the job. No process then has the job's id.
+    unclear = (None,) if any(job in ids for job in jobs.values()) else (None, "")
+    return {pid: None if job in unclear else job in ids for pid, job in jobs.items()}
 
 
 def _rank_number(process: Process) -> int | None:
@@ -32,13 +36,14 @@ def _rank_number(process: Process) -> int | None:
 
 
 class _ProcessWatch:
-    def __init__(self, process: Process, children: list[Process], parameters: WatchParameters) -> None:
+    def __init__(self, process: Process, children: list[Process], belongs: bool | None, of_the_node: list[str]) -> None:
         self._process, self._children = process, children[:_MOST_CHILDREN]
         self._began, self._cpu_waits_s = time.monotonic(), process.cpu_waits_s()
         # These are read now, because the process may end during the watch.
         self.stat, self._own_pid = process.stat(), process.own_pid()
-        self._is_the_jobs, self._rank = is_the_jobs(process, parameters), _rank_number(process)
-        self._addresses = addresses_in(process.folder / "net")[:_MOST_ADDRESSES]
+        self._belongs, self._rank = belongs, _rank_number(process)
+        addresses = addresses_in(process.folder / "net")[:_MOST_ADDRESSES]
+        self._addresses = None if addresses == of_the_node else addresses
 
     def read(self) -> Json:
         stat = self._process.stat()
@@ -57,7 +62,7 @@ class _ProcessWatch:
             "own_pid": self._own_pid,
             "parent": self.stat.parent,
             "started": self.stat.started,
-            "is_the_jobs": self._is_the_jobs,
+            "belongs_to_job": self._belongs,
             "rank": self._rank,
             "addresses": self._addresses,
             "has_ended": not now or now.state in "ZX",
@@ -70,12 +75,13 @@ class _ProcessWatch:
 
 def watch_processes(channel: Channel[Json], arguments: Json) -> None:
     root, parameters = arguments["host_root"], arguments["parameters"]
-    channel.report({"addresses": addresses_in(Path(root, "proc/self/net"))[:_MOST_ADDRESSES]})
-    children = children_by_parent(root)
-    candidates = {
-        pid: _ProcessWatch(Process(root, pid), children.get(pid, []), parameters) for pid in arguments["pids"]
-    }
-    watches = {str(pid): watch for pid, watch in candidates.items() if watch.stat}
-    with sampling(lambda: {pid: watch.read() for pid, watch in watches.items()}, _INTERVAL_S) as samples:
+    addresses = addresses_in(Path(root, "proc/self/net"))[:_MOST_ADDRESSES]
+    channel.report({"addresses": addresses})
+    processes, children = [Process(root, pid) for pid in arguments["pids"]], children_by_parent(root)
+    belongs = belongs_by_pid(processes, parameters)
+    candidates = [_ProcessWatch(each, children.get(each.pid, []), belongs[each.pid], addresses) for each in processes]
+    watches = [watch for watch in candidates if watch.stat]
+    with sampling(lambda: {"processes": [watch.read() for watch in watches]}, _INTERVAL_S) as samples:
         time.sleep(parameters["duration_s"])
-    channel.report({"processes": [watch.result([each[pid] for each in samples]) for pid, watch in watches.items()]})
+    results = [watch.result([sample["processes"][place] for sample in samples]) for place, watch in enumerate(watches)]
+    channel.report({"processes": results})

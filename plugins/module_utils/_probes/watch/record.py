@@ -18,6 +18,7 @@ class WatchParameters(TypedDict):
     slurm_ids: list[str] | None
     pods: list[str] | None
     asks_nccl: bool  # One reply covers the whole job, so only a few of its nodes ask.
+    allow_old_nccl: bool
 
 
 class GpuMeasurements(TypedDict):
@@ -37,7 +38,7 @@ class GpuMeasurements(TypedDict):
 
 
 class WatchedGpu(GpuEntry, GpuMeasurements):
-    pass
+    mig_enabled: bool | None
 
 
 class WatchedPort(PartEntry):
@@ -52,9 +53,9 @@ class JobProcess(TypedDict):
     own_pid: int  # the pid in the process's container, which is the one that NCCL gives
     parent: int
     started: int  # in clock ticks after the boot
-    is_the_jobs: bool | None  # None if no scheduler's id tells
+    belongs_to_job: bool | None  # None if no scheduler's id tells
     rank: int | None  # from its environment
-    addresses: list[str]  # of its network namespace
+    addresses: list[str] | None  # of its network namespace; None if they are the node's
     has_ended: bool  # during the watch
     # Shares of the watch:
     stopped: float
@@ -79,6 +80,7 @@ class UnevenCommunicator(TypedDict):
     like_communicators: int  # how many of the job's communicators have that shape
     times_uneven: int
     last: list[LastRank]
+    still_s: float  # For this long at the end of the watch, its counts were uneven and did not change.
     members: list[str]  # as far as NCCL named them
 
 
@@ -92,9 +94,9 @@ class NcclWatch(TypedDict):
     silent: list[str]
     troubles: dict[str, str]  # by rank: its error, or a state that most ranks are not in
     numbers: dict[str, int]  # by rank: its number in the job
-    # Only the JSON form gives the next three.
+    has_progressed: bool | None  # None if no reply had a count, as the text form has none while all ranks agree
+    # Only the JSON form gives the next two.
     all_ranks: list[str] | None
-    has_progressed: bool | None
     has_stages: bool | None  # Some communicator runs no collectives, as those between a pipeline's stages do not.
 
 

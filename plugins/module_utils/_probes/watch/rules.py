@@ -11,7 +11,7 @@ from ..._core.units import format_duration
 from ..._rules.ports import port_errors
 from .record import GpuView, PortView, WatchedGpu, WatchedPort
 
-_SLOWED_SHARE = 0.25
+LASTING_SHARE = 0.25  # A state counts if it lasts for this share of the watch.
 _SLOWDOWN_WORDS = {
     "hardware_thermal": "thermal slowdown",
     "software_thermal": "thermal slowdown",
@@ -24,20 +24,29 @@ _NVLINK_LIMITS = {"failed_recoveries": 1, "recoveries": 1, "replays": _MANY_ERRO
 _NVLINK_LIMITS |= {"integrity_errors": 1, "receive_errors": _MANY_ERRORS}
 _PCIE_LIMITS = {"fatal": 1, "nonfatal": 1, "replays": _MANY_ERRORS, "correctable": _MANY_ERRORS}
 
+_RETEST_THE_LINK = "Once the node is idle, run the standard level. If the errors go on, reseat the GPU."
+
 SLOWDOWN = Check(
     "job.slowdown",
-    f"warn: under a user's job, the GPU was in a thermal, power or hardware slowdown for {_SLOWED_SHARE:.0%} of the "
+    f"warn: under a user's job, the GPU was in a thermal, power or hardware slowdown for {LASTING_SHARE:.0%} of the "
     "watch or more",
     "Every rank of a job waits for the slowest GPU.",
     "Check the GPU's cooling and power. Once the node is idle, run the standard level.",
     repair=SERVICE,
     of_heat=True,
 )
-LINK_ERRORS = Check(
-    "job.link_errors",
-    f"warn: under a user's job, an NVLink or the PCIe link had an uncorrected error, or {_MANY_ERRORS} corrected ones",
+NVLINK_ERRORS = Check(
+    "job.nvlink_errors",
+    f"warn: under a user's job, an NVLink had to recover or lost its integrity, or had {_MANY_ERRORS} corrected errors",
     "A link that resends slows every collective that crosses it.",
-    "Once the node is idle, run the standard level. If the errors go on, reseat the GPU.",
+    _RETEST_THE_LINK,
+    repair=SERVICE,
+)
+PCIE_ERRORS = Check(
+    "job.pcie_errors",
+    f"warn: under a user's job, the GPU's PCIe link had an uncorrected error, or {_MANY_ERRORS} corrected ones",
+    "A link that resends slows the GPU's copies, and its traffic to other nodes.",
+    _RETEST_THE_LINK,
     repair=SERVICE,
 )
 
@@ -45,15 +54,17 @@ LINK_ERRORS = Check(
 def slowdown_of(gpu: WatchedGpu) -> tuple[str, float] | None:
     """Return the GPU's slowdown in words, with its share of the watch, or None if it had no lasting one."""
     shares = gpu["clock_events"] or {}
-    lasting = (event for event in _SLOWDOWN_WORDS if shares.get(event, 0) >= _SLOWED_SHARE)
+    lasting = (event for event in _SLOWDOWN_WORDS if shares.get(event, 0) >= LASTING_SHARE)
     return next(((_SLOWDOWN_WORDS[event], shares[event]) for event in lasting), None)
 
 
-def _link_errors(link: str, grown: dict[str, int] | None, limits: dict[str, int], watched: str) -> Finding | None:
+def _link_errors(
+    check: Check, link: str, grown: dict[str, int] | None, limits: dict[str, int], watched: str
+) -> Finding | None:
     for counter, limit in limits.items():
         if (count := (grown or {}).get(counter, 0)) >= limit:
             message = f"The {link} counter {counter} grew by {count:,} in {watched} under a job."
-            return LINK_ERRORS.warn(message, measured=count, limit=limit - 1)
+            return check.warn(message, measured=count, limit=limit - 1)
     return None
 
 
@@ -62,8 +73,8 @@ def judge_gpu(gpu: WatchedGpu, view: GpuView, _limits: Limits) -> Iterator[Findi
     if slowdown := slowdown_of(gpu):
         words, share = slowdown
         yield SLOWDOWN.warn(f"Under a job, the GPU was in {words} for {share:.0%} of {watched}.", measured=share)
-    yield _link_errors("NVLink", gpu["nvlink_errors"], _NVLINK_LIMITS, watched)
-    yield _link_errors("PCIe", gpu["pcie_errors"], _PCIE_LIMITS, watched)
+    yield _link_errors(NVLINK_ERRORS, "NVLink", gpu["nvlink_errors"], _NVLINK_LIMITS, watched)
+    yield _link_errors(PCIE_ERRORS, "PCIe", gpu["pcie_errors"], _PCIE_LIMITS, watched)
 
 
 def judge_port(port: WatchedPort, view: PortView, limits: Limits) -> Iterator[Finding]:

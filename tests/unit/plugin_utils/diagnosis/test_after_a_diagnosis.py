@@ -49,13 +49,21 @@ def test_lateness_that_the_job_explains_is_not_held_against_the_gpu(diary, job, 
     assert document["summary"]["pass"] == 2
 
 
-def test_a_slowdown_under_a_job_stands_until_the_gpus_pass_at_full_heat(diary, job, tmp_path):
-    job.gpu(13).update(clock_events={"hardware_thermal": 0.5})
-    expected = [("job.slowdown", job.gpu(13)["pci_address"])]
-    document = diagnose(diary, job, "1")
-    assert found(document["hosts"]["node02"]) == expected
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("readings", "check", "retest"),
+    [
+        ({"clock_events": {"hardware_thermal": 0.5}}, "job.slowdown", "stress"),
+        ({"nvlink_errors": {"failed_recoveries": 5}}, "job.nvlink_errors", "p2p"),
+        ({"pcie_errors": {"replays": 500}}, "job.pcie_errors", "pcie"),
+    ],
+)
+def test_a_fault_under_a_job_stands_until_a_load_of_its_kind_passes(diary, job, tmp_path, readings, check, retest):
+    job.gpu(9).update(readings)
+    expected = [(check, job.gpu(9)["pci_address"])]
+    assert found(diagnose(diary, job, "1")["hosts"]["node02"]) == expected
     assert found(diary.run(passive(job))["hosts"]["node02"]) == expected
-    loaded = twin(measure(Node(tmp_path / "node", 8, "switches"), ["health", "stress"]), "node02")
+    loaded = twin(measure(Node(tmp_path / "node", 8, "switches"), ["health", retest]), "node02")
     assert found(diary.host(loaded, "node02")) == []
     assert found(diary.as_it_stands()["node02"]) == []
 

@@ -96,6 +96,33 @@ def test_a_link_that_dropped_is_tested_against_other_nodes(nodes, line):
     assert '"gpu_validate_internode": true' in diagnosis["command"]
 
 
+@pytest.mark.parametrize(
+    ("state", "lines", "cause", "first_on"),
+    [
+        ("COMPLETED", [("n3", 600, LINK_DOWN)], "nothing", []),
+        ("OUT_OF_MEMORY", [("n3", 600, LINK_DOWN), ("n1", 1, OUT_OF_MEMORY)], "application", []),
+        ("FAILED", [("n3", 1900, LINK_DOWN), ("n2", 5, xid(79))], "hardware", ["n2"]),
+        ("FAILED", [("n3", 20, LINK_DOWN), ("n2", 5, xid(79))], "hardware", ["n3"]),
+        ("FAILED", [("n3", 20, "bnxt_en 0000:21:00.0 ens0np0: NIC Link is Down")], "hardware", ["n3"]),
+        ("FAILED", [("n3", 20, "igb 0000:05:00.1 eno2: NIC Link is Down")], "nothing", []),
+        ("FAILED", [("n2", 20, xid(94)), ("n2", 19, xid(43))], "hardware", ["n2"]),
+        ("TIMEOUT", [("n1", 9 * HOUR_S, "sshd[9]: segfault at 0 ip 0 sp 0 error 4")], "nothing", []),
+    ],
+)
+def test_what_can_have_ended_a_job(nodes, state, lines, cause, first_on):
+    for line in lines:
+        nodes.log(*line)
+    diagnosis = nodes.diagnosis(state)
+    assert (diagnosis["cause"], [suspect["host"] for suspect in diagnosis["suspects"]]) == (cause, first_on)
+    assert len(diagnosis["events"]) == len(lines)
+
+
+def test_the_errors_between_a_nodes_crash_and_its_boot_are_not_the_applications(nodes):
+    nodes.log("n1", 10, xid(43))
+    nodes.nodes["n2"].files["proc/uptime"] = f"{time.time() - END - 300:.2f} 1.00\n"
+    assert story(nodes.diagnosis("NODE_FAIL")) == [("n1", "Xid 43", "followed"), ("n2", "the node booted", "first")]
+
+
 def test_a_hosts_memory_error_comes_before_the_crash_that_it_causes(nodes):
     nodes.log("n1", 9, "python3[4242]: segfault at 0 ip 00007f sp 00007f error 4 in libc.so.6")
     nodes.log("n1", 9, BAD_DIMM)

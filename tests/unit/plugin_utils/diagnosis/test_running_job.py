@@ -51,7 +51,10 @@ def test_a_pipelines_first_stage_of_128_ranks_is_not_blamed_and_does_not_hide_a_
 @pytest.mark.parametrize("has_json", [True, False])
 def test_a_late_rank_with_sound_hardware_fails_no_node(job, has_json):
     fleet = judge_fleet(job.ask_nccl(job.late(37, share=1), has_json=has_json).run())
-    assert fleet.diagnosis["answer"] == f"{WAITS}, which is slow: it is last in 100% of NCCL's replies. {SOUND}"
+    assert (
+        fleet.diagnosis["answer"]
+        == f"{WAITS}, which is slow: it is last in 100% of the samples of NCCL's status. {SOUND}"
+    )
     assert fleet.diagnosis["cause"] == "late_rank"
     assert {verdict["status"] for verdict in fleet.verdicts.values()} == {"pass"}
 
@@ -61,9 +64,49 @@ def test_a_stuck_rank(job):
     assert diagnosis["answer"] == f"{WAITS}, which is stuck: it has launched no collective for 10 s. {SOUND}"
 
 
-def test_a_job_that_stands_still_with_no_rank_behind_says_so(job):
-    answer = job.ask_nccl(moves=False).diagnosis()["answer"]
-    assert answer == "Nothing stands out in job 1234, but NCCL counted no new collective in 10 s."
+@pytest.mark.parametrize("has_json", [True, False])
+def test_a_job_that_hangs_with_no_rank_behind_is_not_healthy(job, has_json):
+    with_cuda_graphs = job.ask_nccl(moves=False, has_json=has_json).diagnosis()
+    assert with_cuda_graphs["cause"] == "nothing"
+    assert "CUDA graph" in with_cuda_graphs["not_seen"][0]
+    for rank in range(64):
+        job.gpu(rank)["activity"]["memory_percent"] = 0
+    hung = job.diagnosis()
+    assert hung["cause"] == "unknown"
+    assert hung["answer"].startswith("Job 1234 has stood still for 10 s, and no rank is behind.")
+
+
+def test_one_of_two_nodes_is_stuck(watched):
+    job = SimulatedJob(watched, nodes=2)
+    job.communicators = job.communicators[:1]
+
+    def second_node(_members, rank, _chance):
+        return int(rank >= 8)
+
+    assert suspects(job.ask_nccl(second_node, moves=False).diagnosis()) == list(range(8, 16))
+    answer = job.ask_nccl(second_node, moves=False, has_json=False).diagnosis()["answer"]
+    assert answer == "Job 1234 waits for half or more of a communicator's ranks, which NCCL does not name."
+
+
+def test_three_slow_ranks_on_three_nodes(job):
+    job.communicators = job.communicators[:1]
+    assert suspects(job.ask_nccl(lambda _members, rank, _chance: int(rank in (9, 20, 37))).diagnosis()) == [9, 20, 37]
+
+
+def test_a_gpu_outside_the_communicators_that_answered_still_counts(job):
+    job.ranks, job.communicators = job.ranks[:8], job.tensor[:1]
+    job.gpu(37).update(HOT)
+    assert suspects(job.ask_nccl().diagnosis()) == [37]
+
+
+def test_a_node_that_is_cut_off_does_not_make_the_others_suspects(job):
+    job.node(8)["nccl"] = job.ask_nccl(moves=False, silent=range(8)).node(0)["nccl"]
+    assert suspects(job.ask_nccl(moves=False, silent=range(8, 64)).diagnosis()) == list(range(8))
+
+
+def test_a_rank_that_ends_during_the_watch_is_seen_without_nccl(job):
+    job.process(37)["has_ended"] = True
+    assert job.diagnosis()["answer"].startswith(f"{WAITS}, whose process 1005 has ended.")
 
 
 FOREIGN = {"pid": 99, "name": "miner", "kind": "compute", "memory_bytes": 1 << 30}
@@ -77,8 +120,8 @@ CAUSES = [
         "hardware",
         "is held at its power limit of 400 W",
     ),
-    ("gpu", {"nvlink_errors": {"replays": 5000}}, "hardware", "has job.link_errors: The NVLink counter replays"),
-    ("gpu", {"pcie_errors": {"replays": 900}}, "hardware", "has job.link_errors: The PCIe counter replays"),
+    ("gpu", {"nvlink_errors": {"replays": 5000}}, "hardware", "has job.nvlink_errors: The NVLink counter replays"),
+    ("gpu", {"pcie_errors": {"replays": 900}}, "hardware", "has job.pcie_errors: The PCIe counter replays"),
     ("port", {"new_errors": {"link_downed": 1}}, "hardware", "is on a node whose port mlx5_0/1 has port.errors"),
     ("process", {"waiting_for_cpu": 0.6}, "contention", "waits for a CPU 60% of the time"),
     ("process", {"waiting_for_storage": 0.7}, "contention", "waits for storage 70% of the time"),
@@ -106,6 +149,8 @@ def test_what_healthy_jobs_do_is_no_cause(job, has_json):
     job.gpu(37).update(clock_events={"power_cap": 1}, sm_mhz=1400)
     job.gpu(38).update(clock_events={"idle": 1, "hardware_slowdown": 0.05}, sm_mhz=345, nvlink_errors={"crc_errors": 3})
     job.process(39)["children_waiting_for_storage"] = 1
+    job.process(0)["waiting_for_storage"] = 0.35
+    job.gpu(41).update(mig_enabled=True, processes=[*job.gpu(41)["processes"], FOREIGN])
     job.gpu(40)["processes"] += [FOREIGN | {"name": "nvidia-cuda-mps-server"}]
     job.gpu(40)["processes"] += [FOREIGN | {"pid": pid, "memory_bytes": 500 << 20} for pid in range(1001, 1008)]
     diagnosis = job.ask_nccl(job.late(3, share=0.1), has_json=has_json).diagnosis()

@@ -19,7 +19,7 @@ def lateness(samples):
 
 
 def awaited_pids(samples):
-    return [int(key.split()[1]) for key in lateness(samples).awaited]
+    return sorted(int(key.split()[1]) for key in lateness(samples).awaited)
 
 
 def modelled(counts_at, communicators=((0, 1, 2, 3),)):
@@ -90,4 +90,4 @@ def test_a_rank_that_waits_for_a_stuck_one_is_not_blamed_for_its_own_communicato
 
 def test_ranks_that_wait_for_each_other_are_a_deadlock():
     found = lateness(modelled(lambda _sample, _reply: [[5, 6], [6, 5]], [(0, 1), (0, 1)]))
-    assert (found.awaited, found.wait_for_each_other) == ([], True)
+    assert (found.awaited, found.wait_for_each_other) == (set(), True)

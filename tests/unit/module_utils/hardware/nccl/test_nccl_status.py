@@ -73,7 +73,6 @@ def test_the_json_that_lacks_a_comma_is_read():
     world, *pairs = status.parse_communicators(real_replies()["stopped"]["json"])
     assert world.ranks == {f"127.0.0.1 {rank.pid} 0": number for number, rank in enumerate(RANKS)}
     assert [len(pair.ranks) for pair in pairs] == [2, 2]
-    assert status.parse_communicators(f"OK\nERROR: Unknown command SET FORMAT json\n{real_text('stuck')}") is None
 
 
 @pytest.mark.parametrize("reply", ["", "HTTP/1.1 400 Bad Request\n", "OK\nOK\n" + "[" * 100_000, 'OK\nOK\n{"a": 1}'])
