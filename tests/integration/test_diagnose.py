@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.journal import read_entries
 from tests.support import command, nccl_job
 from tests.support.running_job import RunningJob, show_process
 from tests.support.sshd import free_port
@@ -82,15 +83,29 @@ def test_an_idle_node_has_no_job(node):
 
 
 @pytest.mark.versions
-def test_the_playbook_names_a_slow_rank_and_touches_only_the_jobs_hosts(fleet):
+def test_the_playbook_names_a_stuck_rank_and_touches_only_the_jobs_hosts(fleet):
     nodes = [fleet.add(name, gpus=2) for name in ("n1", "n2")]
     fleet.add("n3", ansible_python_interpreter="/bin/false")
     fleet.options["watch"] = {"duration": "2s"}
     with RunningJob(fleet.root / "job", nodes) as job:
-        job.plant(slow=3)
+        job.plant(stuck=3)
         ended = fleet.play("diagnose", gpu_job="n[1-2,9]")
     assert ended.returncode == 0, ended.stdout
-    assert "\nThe job on n[1-2,9] waits for rank 3, on n2 GPU 1, which is slow" in ended.stdout
+    assert "\nThe job on n[1-2,9] waits for rank 3, on n2 GPU 1, which is stuck" in ended.stdout
     assert "The job also has n9, which this run does not include." in ended.stdout
     assert fleet.verdicts() == {"n1": "pass", "n2": "pass"}
     assert [node.loaded() for node in nodes] == [[], []]
+
+
+def test_a_slowdown_that_a_passive_check_saw_stands_on_the_idle_node_until_stress_passes(node):
+    def checks(*arguments):
+        return [found["check"] for found in command.verdict(node, *arguments)["findings"] if found["status"] == "fail"]
+
+    node.gpu.answer("GetCurrentClocksEventReasons", 0x40)
+    assert checks("--level", "passive") == ["gpu.slowdown"]
+    node.gpu.answer("GetCurrentClocksEventReasons", 0)
+    for _ in range(2):
+        assert checks("--level", "passive") == ["history.standing"]
+    assert checks("--level", "standard", "--probes", "health,stress", "--set", "options={stress: {duration: 1}}") == []
+    assert checks("--level", "passive") == []
+    assert not any(entry["failed"] for entry in read_entries(node.options["host_root"]))

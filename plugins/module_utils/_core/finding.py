@@ -128,6 +128,8 @@ class Check:
     may_follow_heat: bool = False  # Heat can cause the finding, so a hot rack can explain it.
     # A finding of this check means that the checks named here could not be applied to the same subject.
     in_place_of: tuple[str, ...] = ()
+    # The load probe that must pass to clear the fault, if a passive probe finds it but an idle GPU would not show it.
+    cleared_by: str | None = None
 
     def __post_init__(self) -> None:
         CHECKS[self.name] = self

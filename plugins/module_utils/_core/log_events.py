@@ -29,7 +29,11 @@ class XidEvent(_ResetKey):
     message: str
 
 
-class LoggedLines(TypedDict):
+class _LineTimes(TypedDict, total=False):
+    times: list[int]  # the Unix times of the first few hundred lines, in the log of a job's period only
+
+
+class LoggedLines(_LineTimes):
     """How often and when a group of similar lines was logged. `message` is the last of those lines."""
 
     count: int

@@ -147,8 +147,6 @@ class Retest(Generic[P]):
     # If the failed run's options are unknown, a retest must be at least as hard as these options. None means that any
     # retest will do.
     least_options: Json | None = None
-    # The checks whose findings under a user's job this probe can clear, because its load is of the same kind.
-    stands_in_for_a_job: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,7 +46,13 @@ class JournalSource(TypedDict):
     level: str | None
 
 
-class JournalEntry(JournalSource):
+class _KeysOfAFailure(TypedDict, total=False):
+    # When each failure was first found, by `check_and_subject`. The entries that found it before are deleted.
+    first_found: dict[str, str]
+    cleared_by: dict[str, str]  # by check: the load probe that must pass, if this entry's own probe cannot clear it
+
+
+class JournalEntry(JournalSource, _KeysOfAFailure):
     """The content of one file of the journal."""
 
     format: int
@@ -67,7 +73,7 @@ class JournalExcerpt(TypedDict):
     finished: dict[str, list[str]]  # for each validation id, the probes that ended with a record
 
 
-# Builds a new entry from its position in the journal and the same probe's earlier entries.
+# Builds a new entry from its position in the journal and the earlier entries: its probe's, and any that it can clear.
 MakeEntry = Callable[[Moment, list[JournalEntry]], JournalEntry]
 # Takes the earlier entries and the new entry. Returns the earlier entries that can be deleted.
 FindOutdated = Callable[[list[JournalEntry], JournalEntry], list[JournalEntry]]
@@ -281,7 +287,7 @@ class Journal:
                 # Slurm killed this entry's prolog. Delete the entry now: after a reboot it would look like a crash.
                 if _was_killed_by_a_scheduler(found):
                     unneeded.append(each.path)
-                elif each.probe == probe:
+                elif probe in (each.probe, *found.get("cleared_by", {}).values()):
                     earlier[each.path] = found
             file = self._next_file(lock, files, probe)
             entry = make_entry({JOURNAL + file.journal_id: file.number}, list(earlier.values()))

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.event_order import Moment, RunOrder, boot_id, uptime_moment
-from .._core.finding import shows_breakage
+from .._core.finding import check_and_subject, check_named, shows_breakage
 from .._core.info import GpuInfo, Info
 from .._core.log_events import was_read
 from .._core.probe import Probe
@@ -69,6 +69,16 @@ def _stated_threshold_names(record: Record) -> set[str]:
     return stated_thresholds(record["thresholds"], record["model_thresholds"])
 
 
+def _clears_a_passive_failure(probe: Probe[Any], load: Record, older: JournalEntry) -> bool:
+    """Whether a load has cleared all the failures of another probe's entry. See `Check.cleared_by`."""
+    passed = {gpu["pci_address"] for gpu in load["gpus"] if gpu["tested"] and not gpu.get("shared")}
+    if load["status"] not in ("pass", "warn") or len(passed) < len(load["gpus"]) or load["node"]["unselected"]:
+        return False
+    return all(
+        older["cleared_by"].get(check) == probe.name and part in passed for check, part in _faults_in_entry(older)
+    )
+
+
 def _supersedes(probe: Probe[Any], new: JournalEntry, older: JournalEntry) -> bool:
     """Whether the new entry makes the older entry redundant."""
     if not (newer := new["record"]):
@@ -79,6 +89,8 @@ def _supersedes(probe: Probe[Any], new: JournalEntry, older: JournalEntry) -> bo
         return finished and probe.retest.covers(newer["parameters"], load["parameters"])
     if not (record := older["record"]) or not (older["failed"] or (older["after_a_failure"] and probe.loads)):
         return True
+    if record["probe"] != probe.name:
+        return _clears_a_passive_failure(probe, newer, older)
     if probe.loads and not probe.retest.covers(newer["parameters"], record["parameters"]):
         return False
     faults = [found for found in record["findings"] if shows_breakage(found)]
@@ -88,8 +100,8 @@ def _supersedes(probe: Probe[Any], new: JournalEntry, older: JournalEntry) -> bo
         return False
     same_parts = _part_identities(probe, newer, only_tested=False) == _part_identities(probe, record, only_tested=False)
     found_again = older["failed"] and same_parts and faults_in(newer) >= faults_in(record)
-    if found_again:
-        return True
+    if found_again or older.get("cleared_by"):
+        return found_again
     if (
         older["failed"]
         and is_standalone(new["run"])
@@ -129,6 +141,16 @@ def outdated_entries(probe: Probe[Any], earlier: list[JournalEntry], new: Journa
     passes = [entry for entry in earlier if not entry["failed"] and entry not in outdated]
     # A later test that is as hard replaces an entry. So the oldest passes are the hardest tests: drop the newest ones.
     return [*outdated, *failures[MOST_FAILURES:], *passes[MOST_PASSES:]]
+
+
+def _with_keys_of_a_failure(entry: JournalEntry, record: Record, earlier: list[JournalEntry]) -> JournalEntry:
+    failures = list(filter(shows_breakage, record["findings"]))
+    first_found = dict.fromkeys(map(check_and_subject, failures), entry["at"])
+    for each in earlier:
+        first_found |= {key: at for key, at in each.get("first_found", {}).items() if at < first_found.get(key, "")}
+    checks = (check_named(failure["check"]) for failure in failures)
+    cleared_by = {check.name: check.cleared_by for check in checks if check and check.cleared_by}
+    return {**entry, "failed": True, "first_found": first_found, "cleared_by": cleared_by}
 
 
 class JournaledRun(contextlib.ExitStack):
@@ -191,12 +213,12 @@ class JournaledRun(contextlib.ExitStack):
             # For a load probe, every result since a failure gets this flag. For a passive probe only the next result
             # does: each validation runs those probes anew, so a controller does not need their old results.
             after_a_failure = any(each["failed"] or (each["after_a_failure"] and self._probe.loads) for each in earlier)
-            return {
+            entry: JournalEntry = {
                 **self._entry(info),
                 "record": {**record, "order": self._order(in_the_journal)},
-                "failed": bool(faults_in(record)),
                 "after_a_failure": after_a_failure,
             }
+            return _with_keys_of_a_failure(entry, record, earlier) if faults_in(record) else entry
 
         if self._source:
             entry = self._journal.add(self._probe.name, result, self._outdated, self._is_private)

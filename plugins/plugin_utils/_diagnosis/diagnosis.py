@@ -35,6 +35,7 @@ class RankReport(Suspect):
     state: RankState
     last_share: float  # of NCCL's replies in which the rank was the last of a communicator
     is_suspect: bool
+    is_seen: bool  # False if nothing came from its node
     causes: list[str]
     sm_mhz: float | None
     power_w: float | None
@@ -52,6 +53,7 @@ class TimelineEvent(TypedDict):
 
 class Diagnosis(TypedDict):
     job: str
+    at: str  # when the job was looked at
     is_running: bool
     cause: Cause
     answer: str

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, cast
 
-from ...module_utils._core.finding import Finding, check_named, shows_breakage
+from ...module_utils._core.finding import Finding, check_and_subject, check_named, shows_breakage
 from ...module_utils._core.record import Record
 from ...module_utils._core.subject import Subject
 from ...module_utils._core.units import format_duration, plural, unix_time, utc_at
-from ...module_utils._probes.job_log.probe import EventKind, JobLogNode
+from ...module_utils._probes.job_log.probe import EventKind, JobLogNode, LogEvent
+from ...module_utils._runner.journal import is_standalone
 from .._runs.run import Host, Verdict
+from .._settings.hostlists import fold_hosts
 from .._settings.job import Period, UserJob
 from .diagnosis import (
     Cause,
@@ -48,6 +50,8 @@ class _Event(NamedTuple):
     subject: Subject
     kind: EventKind
     text: str
+    # A crash is seen only at the next boot, and a failure only at the next check. The fault itself came earlier.
+    is_seen_late: bool
 
     @property
     def where(self) -> str:
@@ -66,41 +70,50 @@ def _clock_error_s(host: Host, record: Record) -> float:
 def _logged_events(host: Host, record: Record, period: Period) -> Iterator[_Event]:
     error_s = _clock_error_s(host, record)
     for event in cast(JobLogNode, record["node"])["events"] or ():
-        if event["first_at"] is None or event["last_at"] is None:
-            continue
-        first_at, last_at = event["first_at"] - error_s, event["last_at"] - error_s
-        if first_at < period["start"]:  # Only the first and the last of like lines have their times.
-            first_at = last_at
         may_be_a_crash = event["kind"] == "reboot" and period["state"] in _LOST_A_NODE
         latest = period["end"] + (_FOUND_AFTER_END_S if may_be_a_crash else _LOGGED_AFTER_END_S)
-        if period["start"] <= first_at <= latest:
-            yield _Event(first_at, last_at, host, event["subject"], event["kind"], event["text"])
+        if times := [at - error_s for at in event["times"] if period["start"] <= at - error_s <= latest]:
+            yield _Event(times[0], times[-1], host, event["subject"], event["kind"], event["text"], may_be_a_crash)
 
 
-def _found_events(host: Host, period: Period, logged: list[_Event]) -> Iterator[_Event]:
-    """Yield the failures that a hook or a patrol found on the node while the job ran, or just after."""
-    seen = set()
+def _dated_failures(host: Host, verdict: Verdict, clock_error_s: float) -> Iterator[tuple[Finding, float]]:
+    """Yield the node's failures, with when each was first found: by a hook, by an earlier run, or only by this one."""
     for fault in host.past_faults:
-        finding, at = fault["finding"], fault["first"]["at"]
-        if not (at and shows_breakage(finding) and "waived" not in finding):
+        if at := fault["first"]["at"]:
+            yield fault["finding"], unix_time(at) - (clock_error_s if is_standalone(fault["first"]["run"]) else 0)
+    still_open = {check_and_subject(fault["finding"]) for fault in host.past_faults if not fault["ending"]}
+    for finding in verdict["findings"]:
+        is_new = finding.get("probe") and check_and_subject(finding) not in still_open
+        if is_new and host.arrived and not finding["check"].startswith(_FROM_THE_KERNEL_LOG):
+            yield finding, unix_time(host.arrived)
+
+
+def _found_events(
+    host: Host, failures: Iterable[tuple[Finding, float]], period: Period, logged: list[LogEvent]
+) -> Iterator[_Event]:
+    """Yield the failures that were first found on the node while the job ran, or just after."""
+    seen = set()
+    for finding, found_at in failures:
+        if not shows_breakage(finding) or "waived" in finding:
             continue
         is_in_the_log = finding["check"].startswith(_FROM_THE_KERNEL_LOG) and any(
-            event.subject == finding["subject"] and event.kind == "fatal" for event in logged
+            event["subject"] == finding["subject"] and event["kind"] == "fatal" for event in logged
         )
-        found_at, key = unix_time(at), (finding["check"], finding["subject"]["id"])
+        key = check_and_subject(finding)
         if period["start"] <= found_at <= period["end"] + _FOUND_AFTER_END_S and not is_in_the_log and key not in seen:
             seen.add(key)
             text = f"a check found {finding_in_words(finding)}"
-            yield _Event(found_at, found_at, host, finding["subject"], _kind_of(finding), text)
+            yield _Event(found_at, found_at, host, finding["subject"], _kind_of(finding), text, is_seen_late=True)
 
 
 def _kind_of(finding: Finding) -> EventKind:
     check = check_named(finding["check"])
-    if "service" not in finding["repair"]:  # It is no fault of the hardware.
+    if "service" not in finding["repair"] and not (check and check.stops_jobs):  # It is no fault of the hardware.
         return "minor"
     if finding["subject"]["kind"] == "port":
         return "link_drop"
-    return "fatal" if check and check.stops_jobs else "minor"
+    is_a_broken_gpu = finding["subject"]["kind"] == "gpu" and not (check and check.of_heat)
+    return "fatal" if is_a_broken_gpu or (check and check.stops_jobs) else "minor"
 
 
 def _first_fault(events: list[_Event], period: Period) -> _Event | None:
@@ -117,11 +130,10 @@ def _role(event: _Event, first: _Event | None) -> EventRole:
         return "first"
     if first and event.at >= first.at:
         return "followed"
-    if event.kind != "application":
-        return "other"
-    # A node that crashes logs nothing, and is seen only when it boots. The job's other ranks fail in between.
-    is_after_the_crash = first and first.kind == "reboot" and event.at >= first.at - _FOUND_AFTER_END_S
-    return "followed" if is_after_the_crash else "application"
+    is_of_a_program = event.kind in ("application", "clean_up")
+    if is_of_a_program and first and first.is_seen_late and event.at >= first.at - _FOUND_AFTER_END_S:
+        return "followed"
+    return "application" if event.kind == "application" else "other"
 
 
 def _when(event: _Event, period: Period) -> str:
@@ -129,31 +141,29 @@ def _when(event: _Event, period: Period) -> str:
     return f"{utc_at(event.at)}, {format_duration(abs(before_s))} {'before' if before_s >= 0 else 'after'} its end"
 
 
-def _answer(
-    job: UserJob, period: Period, events: list[_Event], first: _Event | None, unread: list[str]
-) -> tuple[Cause, str]:
+def _answer(job: UserJob, period: Period, events: list[_Event], first: _Event | None, unread: str) -> tuple[Cause, str]:
     start = f"{capitalised(job['title'])} ended as {period['state']}."
     own = [event for event in events if _role(event, first) == "application"]
     if first:
-        text = f"{start} The first fault was on {first.where} at {_when(first, period)}: {first.text.rstrip('.')}."
+        was = "was seen" if first.is_seen_late else "was"
+        text = f"{start} The first fault {was} on {first.where} at {_when(first, period)}: {first.text.rstrip('.')}."
         if followed := sum(_role(event, first) == "followed" for event in events):
             text += f" {plural(followed, 'other event')} followed it."
         if own:
             text += f" Before it, the application had {plural(len(own), 'error')} of its own."
         return "hardware", text
-    where = "the nodes that could be read" if unread else "its nodes"
     # An error that the job survived for long is not what ended it.
     near_the_end = [event for event in events if event.last_at >= period["end"] - _HANG_S]
     error = next((event for event in near_the_end if event.kind == "application"), None)
     lesser = ""
-    if count := sum(event.kind != "application" for event in near_the_end):
+    if count := sum(event.kind in ("minor", "link_drop") for event in near_the_end):
         lesser = f" Near its end came {plural(count, 'event')} of a kind that a job can survive."
+    if unread:  # A fault on one node makes the application fail on all the others.
+        text = f"No fatal fault shows on the nodes that were read, but it may be on {unread}, not read in full."
+        return "unknown", f"{start} {text}{lesser}"
     if error and period["state"] not in _SUCCEEDED:
         text = f"The application's own error came on {error.where} at {_when(error, period)}: {error.text}."
-        return "application", f"{start} {text} No fatal fault of the hardware shows on {where}.{lesser}"
-    if unread:
-        text = f"Nothing stands out on {where}, but {plural(len(unread), 'node')} could not be read."
-        return "unknown", f"{start} {text}{lesser}"
+        return "application", f"{start} {text} No fatal fault of the hardware shows on its nodes.{lesser}"
     return "nothing", f"{start} Nothing stands out on its nodes.{lesser}"
 
 
@@ -177,20 +187,24 @@ def diagnose_ended_job(
     events: list[_Event] = []
     gaps, clock_errors = {}, {}
     for host in hosts:
-        logged = []
+        error_s, logged = 0.0, []
         if record := records.get(host.name):
-            logged, entry = list(_logged_events(host, record, period)), cast(JobLogNode, record["node"])
+            events += _logged_events(host, record, period)
+            entry = cast(JobLogNode, record["node"])
+            logged = entry["events"] or []
             if entry["log_gap"]:
                 gaps[host.name] = entry["log_gap"]
-            elif any(event["first_at"] is None for event in entry["events"] or ()):
+            elif any(not event["times"] for event in logged):
                 gaps[host.name] = "some of its errors have no time"
             if error_s := _clock_error_s(host, record):
                 clock_errors[host.name] = f"{format_duration(abs(error_s))} {'ahead' if error_s > 0 else 'behind'}"
-        events += [*logged, *_found_events(host, period, logged)]
+        failures = _dated_failures(host, verdicts[host.name], error_s)
+        events += _found_events(host, failures, period, logged)
     # Logs have whole seconds. Within one, a fatal error is more likely the cause of the others than their effect.
     events.sort(key=lambda event: (int(event.at), event.kind != "fatal", event.at))
     first, silent = _first_fault(events, period), [host for host in hosts if host.name not in records]
-    cause, answer = _answer(job, period, events, first, [*gaps, *(host.name for host in silent)])
+    unread = ",".join(filter(None, [fold_hosts([*gaps, *(host.name for host in silent)]), job["left_out"]]))
+    cause, answer = _answer(job, period, events, first, unread)
     shown_from = max(events.index(first) - _MOST_EVENTS // 2, 0) if first else max(len(events) - _MOST_EVENTS, 0)
     not_seen = [
         *unseen_nodes(job, silent),
@@ -199,9 +213,10 @@ def diagnose_ended_job(
     ]
     if len(events) > _MOST_EVENTS:
         not_seen.append(f"Only {_MOST_EVENTS} of the {len(events):,} events are listed.")
-    ran = f"It ran on {plural(len(hosts), 'node')}, from {utc_at(period['start'])} to {utc_at(period['end'])}."
+    ran = f"It ran from {utc_at(period['start'])} to {utc_at(period['end'])}. Read: {plural(len(records), 'node')}."
     return {
         "job": job["title"],
+        "at": utc_at(job["watch_at"]),
         "is_running": False,
         "cause": cause,
         "answer": answer,

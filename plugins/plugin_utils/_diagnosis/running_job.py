@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...module_utils._core.units import format_duration, plural
+from ...module_utils._core.units import format_duration, plural, utc_at
 from ...module_utils._probes.watch.record import WatchedGpu
 from .._settings.hostlists import fold_hosts
 from .diagnosis import (
@@ -29,7 +29,7 @@ from .watched_job import WatchedJob
 
 _MOST_DESCRIBED = 3
 _MOST_STAGES_OF_ONE_GPU = 8
-_SOUND = "Its hardware shows no fault, so look at that rank's code and data."
+_SOUND = "Its hardware shows no fault, so look first at that rank's code and data."
 _READINGS = {
     "sm_mhz": " MHz",
     "power_w": " W",
@@ -132,6 +132,8 @@ def _why_the_cause_is_unknown(watched: WatchedJob) -> str | None:
     if watched.nccl and watched.lateness.samples < FEWEST_SAMPLES:
         samples = plural(watched.lateness.samples, "sample")
         return f"Nothing stands out in {title}, but NCCL gave only {samples}, too few to find a slow rank."
+    if left_out := watched.job["left_out"]:
+        return f"Nothing stands out in what was seen of {title}, but the hardware of {left_out} was not seen."
     return None
 
 
@@ -158,7 +160,7 @@ def _evidence_of_rank(watched: WatchedJob, rank: Rank) -> Iterator[str]:
         others = (share for key, share in lateness.shares.items() if key not in lateness.late)
         yield (
             f"{name}, was last in {lateness.shares[str(rank.key)]:.0%} of {lateness.samples:,} samples of NCCL's "
-            f"status. No rank that is on time was last in more than {max(others, default=0):.0%}."
+            f"status. The ranks that are not late were last in {max(others, default=0):.0%} at most."
         )
     if rank.key in watched.silent_ranks:
         yield f"NCCL cannot reach {rank.name}."
@@ -172,9 +174,9 @@ def _evidence_of_rank(watched: WatchedJob, rank: Rank) -> Iterator[str]:
 
 def _evidence_of_node(watched: WatchedJob, node: Node, gpus: set[str | None]) -> Iterator[str]:
     """Yield the traffic of the node's ports, and the findings, earlier ones too, of the node and of these GPUs."""
-    if rates := [f"{port['id']} {port['sent_gbs']:g}" for port in node.ports if port["sent_gbs"] is not None]:
+    if rates := [f"{port['sent_gbs']:g} GB/s on {port['id']}" for port in node.ports if port["sent_gbs"] is not None]:
         sent = [port["sent_gbs"] for each in watched.nodes for port in each.ports if port["sent_gbs"] is not None]
-        yield f"{node.name}'s ports sent, in GB/s: {', '.join(rates)}. The job's usual is {statistics.median(sent):g}."
+        yield f"{node.name} sent {', '.join(rates)}. The job's usual port sent {statistics.median(sent):g} GB/s."
     for finding in standing_findings(watched.verdicts[node.name]):
         if finding["gpu"] in (None, *gpus):
             yield f"{place_of(watched.hosts[node.name], finding['subject'])} has {finding_in_words(finding)}."
@@ -198,7 +200,7 @@ def _evidence(watched: WatchedJob, suspects: list[Rank]) -> Iterator[str]:
     if watched.nodes:
         seen = f"{plural(len(watched.ranks), 'rank')} and {plural(len(watched.nodes), 'node')}"
         version = f", with NCCL {watched.nccl[0]['version']}" if watched.nccl else ""
-        yield f"Watched for {format_duration(watched.watched_s)}: {seen}{version}."
+        yield f"Watched for {format_duration(watched.watched_s)} at {utc_at(watched.job['watch_at'])}: {seen}{version}."
 
 
 def _not_seen(watched: WatchedJob) -> Iterator[str]:
@@ -233,6 +235,7 @@ def _rank_report(watched: WatchedJob, rank: Rank, is_suspect: bool) -> RankRepor
         "state": "running" if state in ("slow", "stuck") and not is_suspect else state,
         "last_share": watched.lateness.shares.get(str(rank.key), 0),
         "is_suspect": is_suspect,
+        "is_seen": rank.node is not None,
         "causes": [cause.words for cause in watched.causes[rank]],
         "sm_mhz": reading("sm_mhz"),
         "power_w": reading("power_w"),
@@ -248,6 +251,7 @@ def diagnose_running_job(watched: WatchedJob) -> Diagnosis:
     chosen = set(suspects)
     return {
         "job": watched.job["title"],
+        "at": utc_at(watched.job["watch_at"]),
         "is_running": True,
         "cause": cause,
         "answer": answer,

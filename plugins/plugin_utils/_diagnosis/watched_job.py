@@ -87,7 +87,7 @@ class WatchedJob:
         return self.with_the_likeliest_cause(self.ranks)
 
     def stands_still(self) -> bool:
-        """Whether the job is seen to do nothing. NCCL does not count what CUDA graphs launch, so the GPUs have a say."""
+        """Whether the job is seen to do nothing. NCCL misses what CUDA graphs launch, so the GPUs count too."""
         progress = {watch["has_progressed"] for watch in self.nccl}
         if True in progress or not self.nccl:
             return False

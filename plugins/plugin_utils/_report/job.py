@@ -60,8 +60,10 @@ def _wrapped(text: str, first: str, rest: str) -> list[str]:
 
 def job_lines(job: JobReport, most_events: int | None = None) -> Iterator[str]:
     yield sentence(job["answer"])  # It stays on one line, so that it can be searched for and pasted.
-    for line in (*job["evidence"], *job["not_seen"]):
+    for line in job["evidence"]:
         yield from _wrapped(line, "  - ", "    ")
+    for line in job["not_seen"]:
+        yield from _wrapped(line, "  ! ", "    ")
     events = job["events"]
     if most_events and len(events) > most_events:
         first = next((place for place, event in enumerate(events) if event["role"] == "first"), len(events))

@@ -15,7 +15,7 @@ from .variables import parse_structured
 MAX_NODES = 20_000
 _MAX_LENGTH = 1 << 16
 _LOG_MARGIN_S = 300  # A node reads its log a while after the plan was made, and must still reach the job's start.
-_SLURM_ID = re.compile(r"\d{1,10}(?:[_+]\d{1,10})?", re.ASCII)
+_SLURM_ID = re.compile(r"(?:[Jj]ob +)?(\d{1,10}(?:[_+]\d{1,10})?)", re.ASCII)
 _NAMESPACE = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 _NAMESPACE_AND_SELECTOR = re.compile(rf"({_NAMESPACE})(?:/|\s+(?=.*=))(\S.*)", re.DOTALL)
 # A label selector, with the characters that Kubernetes allows in one.
@@ -93,12 +93,14 @@ def parse_job(value: object) -> SlurmJob | Pods | Hosts:
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value).strip()
     if len(text) > _MAX_LENGTH:
         raise BadInput(f"gpu_job is longer than {_MAX_LENGTH:,} characters.")
-    if _SLURM_ID.fullmatch(text):
-        return SlurmJob(text)
-    if re.fullmatch(r"\d+(?:[_+]\d+)?(?:\.\w+|(?:[, ]+\d+)+)", text):
-        raise BadInput(f"gpu_job is {shown(text)}. Give the id of one whole job, without a step.")
+    if slurm_id := _SLURM_ID.fullmatch(text):
+        return SlurmJob(slurm_id[1])
+    if re.fullmatch(r"\d+(?:[_+]\d+)?(?:\.\w+|(?:[, ]+\d+)+|_\[.*)", text):
+        raise BadInput(f"The job is {shown(text)}. Give the id of one job or one task of an array, without a step.")
     if pods := _NAMESPACE_AND_SELECTOR.fullmatch(text):
         return _pods(*pods.groups())
+    if "=" in text:
+        raise BadInput(f"The selector {shown(text)} lacks its namespace. Write it as NAMESPACE/SELECTOR.")
     if not (names := nodes_in(text)):
         raise BadInput(f"gpu_job is {shown(text)}. {_FORMS}")
     return Hosts(names)

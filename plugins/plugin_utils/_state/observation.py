@@ -51,6 +51,8 @@ class Observation:
     peers: Mapping[str, int] = field(default_factory=dict)
     # How much the values of like parts differ in this run: their deviation divided by their median.
     scatter: Mapping[GroupKey, float] = field(default_factory=dict)
+    # For a journal's entry: since when the node has had each failure, by `check_and_subject`.
+    first_found: Mapping[str, str] = field(default_factory=dict)
     cached_samples: Samples | None = None  # the samples of all the host's records, if the caller already has them
     known_machine: Machine | None = None  # the host's previous machine; used if `host.past` names none
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...module_utils._core.event_order import Moment
-from ...module_utils._core.finding import UNFIT, Finding, MissedLimit, check_named, shows_breakage
+from ...module_utils._core.finding import UNFIT, Finding, MissedLimit, check_and_subject, check_named, shows_breakage
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.log_events import was_read
 from ...module_utils._core.probe import Probe
@@ -103,7 +103,8 @@ def _new_fault(
 ) -> Fault:
     """Return a fault with the fields that all faults have. `ended` is when the test ended on the node, if known."""
     host, machine = observation.host, observation.machine
-    first = slot_contents(observation, finding["subject"])
+    now = slot_contents(observation, finding["subject"])
+    first: SlotContents = {**now, "at": observation.first_found.get(check_and_subject(finding), now["at"])}
     return {
         **bare_fault(host.name, finding, probe, parameters),
         "key": observation.validation,
@@ -112,10 +113,10 @@ def _new_fault(
         "first": first,
         "episode": observation.validation,
         "last_found": observation.result_moment(ended),
-        "last_found_at": first["at"],
+        "last_found_at": now["at"],
         "validation": observation.validation,
         "run": observation.run,
-        "at": first["at"],
+        "at": now["at"],
         "machine": machine,
         "gpu_count": machine["gpu_count"] if machine else None,
         "thresholds": thresholds_in_force(host),
@@ -158,20 +159,24 @@ def _faults_from_record(observation: Observation, record: Record) -> Iterator[Fa
                 yield {**fault, "found_by_comparison": True}
         elif not (persistence := _persistence_of(observation, record, finding)):
             continue
-        elif PROBES[record["probe"]].for_a_job:
-            for probe, parameters in minimum_retests(retests_of_a_jobs_finding(finding)):
+        elif retests := other_probes_that_clear(finding, PROBES[record["probe"]]):
+            for probe, parameters in minimum_retests(retests):
                 yield _new_fault(observation, finding, probe, parameters, persistence, end_moment(record))
         else:
             yield _new_fault_of_probe(observation, finding, record, persistence)
 
 
-def retests_of_a_jobs_finding(finding: Finding) -> list[Probe[Any]]:
-    """Return the probes that can clear what was found under a user's job, since no retest can run that job again.
+def other_probes_that_clear(finding: Finding, found_by: Probe[Any]) -> list[Probe[Any]]:
+    """Return the probes that must pass to clear a finding, or none if the probe that found it can clear it.
 
-    That is a load of the same kind if there is one, or else the passive probe that follows the part's error counters.
+    A GPU that was too hot looks well once it is idle, and no retest can run a user's job again. So these take a load of
+    the same kind if there is one, or else the passive probe that follows the part's error counters.
     """
-    if loads := [probe for probe in PROBES.values() if finding["check"] in probe.retest.stands_in_for_a_job]:
-        return loads
+    check = check_named(finding["check"])
+    if check and check.cleared_by and (found_by.for_a_job or finding["status"] == "fail"):
+        return [PROBES[check.cleared_by]]
+    if not found_by.for_a_job:
+        return []
     kind = "port" if finding["subject"]["kind"] == "port" else "gpu"
     with_counters = (probe for probe in PROBES.values() if probe.fleet_rules.counters and not probe.loads)
     return [probe for probe in with_counters if any(scope.kind == kind for scope in probe.judging.scopes)]

@@ -27,7 +27,7 @@ def cluster(need, tmp_path_factory):
 
 
 def start_job(cluster, *options):
-    """Start a task of an array with a rank on n1 and on n2, of which the second is slow. Return its id and the pids."""
+    """Start a task of an array with a rank on n1, and a stuck one on n2. Return its id and the pids."""
     job_file = cluster.root / "job.json"
     rank = f"NCCL_RAS_ADDR=localhost:2900$SLURM_PROCID exec {shlex.join([*RANK_COMMAND, str(job_file)])}"
     srun = f"srun --output={cluster.root}/rank%t.pid sh -c {shlex.quote(rank)}"
@@ -38,7 +38,7 @@ def start_job(cluster, *options):
     for name, pid in zip(("n1", "n2"), pids):
         show_process(cluster.fleet.nodes[name], pid, cluster.fleet.nodes[name].gpu)
     ranks = [["127.0.0.1", pid, 0] for pid in pids]
-    job_file.write_text(json.dumps({"version": nccl_job.WITH_JSON, "ranks": ranks, "slow": 1}))
+    job_file.write_text(json.dumps({"version": nccl_job.WITH_JSON, "ranks": ranks, "stuck": 1}))
     return f"{job_id}_4", pids
 
 
@@ -48,7 +48,7 @@ def test_a_job_while_it_runs_and_after_its_end(cluster):
     before = cluster.states()
 
     ended = fleet.play("diagnose", gpu_job=job_id)
-    assert f"\nJob {job_id} waits for rank 1, on n2 GPU 0, which is slow" in ended.stdout, ended.stdout
+    assert f"\nJob {job_id} waits for rank 1, on n2 GPU 0, which is stuck" in ended.stdout, ended.stdout
     assert (ended.returncode, fleet.verdicts()) == (0, {"n1": "pass", "n2": "pass"})
     assert [rank["pid"] for rank in fleet.report()["job"]["ranks"]] == pids
     assert (cluster.job(job_id)["JobState"], cluster.states(), cluster.reservations()) == ("RUNNING", before, [])

@@ -42,6 +42,7 @@ _ROUNDING_S = 2
 _MANY_GROUPS, _DEVICES_OF_A_KIND = 256, 16
 _MAX_ACTIONS = _MAX_REGISTERS = 16
 _LONGEST_TEXT = 400
+_MOST_TIMES = 400  # more than the seconds that are read before a job's start
 
 # What a line reports, and on which device. Lines with the same key in the same boot are counted as one group.
 Key = Union[Xid, LogNotice, HostError]
@@ -58,6 +59,7 @@ class _Group:
     position: int
     first_at: float | None  # the time of the earliest line, or None if any line has no time
     is_recent: bool  # whether any line is new enough for the option `xid_lookback`
+    times: set[int] = field(default_factory=set)  # the seconds of the first lines, if the counter keeps them
 
 
 class EventCounter:
@@ -86,6 +88,7 @@ class EventCounter:
         self._registers: set[tuple[int, ...]] = set()
         self._position = 0
         self.sites = CrashSites()
+        self.keeps_times = False
 
     def add(self, key: Key, stamp: Timestamp, text: str, count: int = 1, *, before_boot: bool = False) -> None:
         """Count one line. Set before_boot if the error happened in the boot before the one that logged the line."""
@@ -96,6 +99,8 @@ class EventCounter:
         if recent or (isinstance(key, LogNotice) and outlasts_the_lookback(key, before_boot=boot == _EARLIER_BOOT)):
             self._position += 1
             group = _Group(count, logged_at, text[:_LONGEST_TEXT], self._position, logged_at, recent)
+            if self.keeps_times and logged_at is not None:
+                group.times.add(int(logged_at))
             if boot != _EARLIER_BOOT:
                 key = self._marked_if_reset_since(key, stamp)
             self._merge(key, _EARLIER_BOOT if before_boot else boot, group)
@@ -251,17 +256,22 @@ def _without_device(key: Key) -> Key:
 
 def _logged_lines(group: _Group, before_boot: bool) -> LoggedLines:
     first_seen, last_seen = (None if at is None else utc_at(at) for at in (group.first_at, group.last_at))
-    return {
+    lines: LoggedLines = {
         "count": group.count,
         "before_boot": before_boot,
         "first_seen": first_seen,
         "last_seen": last_seen,
         "message": short_line(group.text),
     }
+    if group.times and first_seen:
+        lines["times"] = sorted(group.times)
+    return lines
 
 
 def _add_to_group(group: _Group, other: _Group) -> None:
     group.count += other.count
+    if len(group.times) < _MOST_TIMES:
+        group.times |= other.times
     group.is_recent = group.is_recent or other.is_recent
     group.first_at = None if group.first_at is None or other.first_at is None else min(group.first_at, other.first_at)
     if group.last_at is None or other.last_at is None:

@@ -84,6 +84,7 @@ def read_period(path: str | None, host_root: str, lookback_s: float) -> tuple[Ke
     else:
         counter = ring_counter(host_root, lookback_s)
         source, chunks = RING, ring_chunks(counter.clock, host_root, lookback_s)
+    counter.keeps_times = True  # A GPU may have logged the same error under the jobs before and after this one.
     finder = _LineFinder(counter, lookback_s)
     other = OtherLines(_KEYWORDS, finder.note)
     log = scan(source, chunks, counter, host_root, check_form=bool(path), other=other)

@@ -235,6 +235,7 @@ SLOWDOWN = Check(
     _COOLING,
     repair=SERVICE,
     of_heat=True,
+    cleared_by="stress",
 )
 TEMPERATURE = Check(
     "gpu.temperature",
@@ -244,6 +245,7 @@ TEMPERATURE = Check(
     repair=SERVICE,
     thresholds=(MIN_MARGIN,),
     of_heat=True,
+    cleared_by="stress",
 )
 POWER_LIMIT = Check(
     "gpu.power_limit",

@@ -15,7 +15,7 @@ from ..._core.threshold import Limits
 from ..._core.units import unix_time
 from ..._core.untyped import Json
 from ..._hardware.kernel_log.period import PeriodLine, read_period
-from ..._hardware.kernel_log.xid_lines import CONTAINED
+from ..._hardware.kernel_log.xid_lines import CLEAN_UP, CONTAINED
 from ..._hardware.rdma.ports import RdmaPort, bond_members, ports_with_a_cable
 from ..._rules.ports import is_ignored
 from ..._rules.xid_catalogue import APPLICATION, NO_FAULT, UNFIT, XidMeaning, meaning_of, switch_meaning
@@ -23,8 +23,13 @@ from ..._rules.xid_catalogue import APPLICATION, NO_FAULT, UNFIT, XidMeaning, me
 # fatal        No job survives it.
 # link_drop    A job may survive a short one.
 # minor        The hardware reported it, and went on working.
-# application  A program's own fault, or the clean-up after a program was killed.
-EventKind = Literal["fatal", "reboot", "link_drop", "minor", "application"]
+# application  A program's own fault.
+# clean_up     The driver's clean-up after a program was killed.
+EventKind = Literal["fatal", "reboot", "link_drop", "minor", "application", "clean_up"]
+_KINDS_OF_XIDS: dict[int | None, EventKind] = {
+    CONTAINED: "fatal",  # The GPU goes on working after a contained memory error, but the program is killed.
+    CLEAN_UP: "clean_up",
+}
 _MOST_EVENTS = 500
 _FATAL_NOTICES = {"reset_required", "unreachable", "locked_up", "pcie_fatal", "pcie_unrecovered", "hard_lockup", "oops"}
 _FATAL_NOTICES.update(CARD_STOPPED)
@@ -38,9 +43,7 @@ class LogEvent(TypedDict):
     kind: EventKind
     subject: Subject
     text: str
-    # Unix times by the node's clock, of the first and the last such line. None if the log does not date them.
-    first_at: float | None
-    last_at: float | None
+    times: list[float]  # of such lines, as Unix times by the node's clock. Empty if the log does not date them.
 
 
 class JobLogNode(JudgedNode):
@@ -49,8 +52,8 @@ class JobLogNode(JudgedNode):
 
 
 def _event(kind: EventKind, subject: Subject, text: str, lines: LoggedLines | XidEvent) -> LogEvent:
-    first_at, last_at = (unix_time(seen) if seen else None for seen in (lines["first_seen"], lines["last_seen"]))
-    return {"kind": kind, "subject": subject, "text": text, "first_at": first_at, "last_at": last_at}
+    times = {*lines.get("times", ()), *(unix_time(seen) for seen in (lines["first_seen"], lines["last_seen"]) if seen)}
+    return {"kind": kind, "subject": subject, "text": text, "times": sorted(times)}
 
 
 def _gpu_or_node(address: str | None) -> Subject:
@@ -68,8 +71,7 @@ def _error_events(log: KernelLog, model: str | None) -> Iterator[LogEvent]:
     for index, xid in enumerate(xids):
         if (meaning := meaning_of(xids, index, model)).kind != NO_FAULT:
             text = f"Xid {xid['code'] or '?'}: {meaning.words}"
-            # The GPU goes on working after a contained memory error, but the program that met it is killed.
-            kind = "fatal" if xid["code"] == CONTAINED else _xid_kind(meaning)
+            kind = _KINDS_OF_XIDS.get(xid["code"]) or _xid_kind(meaning)
             yield _event(kind, _gpu_or_node(xid["pci_address"]), text, xid)
     for xid in (*(log["switch_events"] or ()), *(log["other_switch_events"] or ())):
         if (meaning := switch_meaning(xid)).kind != NO_FAULT:
@@ -110,7 +112,7 @@ def _line_events(lines: list[PeriodLine], host_root: str, limits: Limits) -> Ite
             text = f"the kernel killed {line.about} for lack of memory"
         else:
             text = f"{line.about} had a segmentation fault"
-        yield {"kind": kind, "subject": subject, "text": text, "first_at": line.at, "last_at": line.at}
+        yield {"kind": kind, "subject": subject, "text": text, "times": [line.at]}
 
 
 def measure(context: ProbeContext[JobLogParameters]) -> Measurements:
@@ -118,7 +120,7 @@ def measure(context: ProbeContext[JobLogParameters]) -> Measurements:
     log, lines = read_period(context.settings.kernel_log, root, lookback_s)
     model = context.survey.info()["model"]
     events = [*_error_events(log, model), *_line_events(lines, root, context.limits(model))]
-    events.sort(key=lambda event: event["kind"] in ("minor", "application"))  # These are the first to be cut.
+    events.sort(key=lambda event: event["kind"] not in ("fatal", "reboot", "link_drop"))  # Cut the lesser ones first.
     return Measurements({}, {"events": events[:_MOST_EVENTS], "log_gap": log["unreadable"] or log["gap"]})
 
 

@@ -81,5 +81,5 @@ P2P: Probe[P2pParameters] = Probe(
         thresholds=metrics.THRESHOLDS,
         judge_together=rules.judge_together,
     ),
-    retest=Retest(covers=covers, stands_in_for_a_job=("job.nvlink_errors",)),
+    retest=Retest(covers=covers),
 )

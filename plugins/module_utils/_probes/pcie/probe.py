@@ -115,9 +115,5 @@ PCIE: Probe[PcieParameters] = Probe(
         info_thresholds=(EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH),
     ),
     fleet_rules=FleetRules(counters=rules.COUNTERS),
-    retest=Retest(
-        covers=covers,
-        stands_in_for_a_job=("job.pcie_errors",),
-        needs_the_same_gpus=lambda _parameters, check: check == rules.STARVED.name,
-    ),
+    retest=Retest(covers=covers, needs_the_same_gpus=lambda _parameters, check: check == rules.STARVED.name),
 )

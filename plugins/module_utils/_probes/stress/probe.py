@@ -76,7 +76,6 @@ STRESS: Probe[StressParameters] = Probe(
     ),
     retest=Retest(
         covers=covers,
-        stands_in_for_a_job=("job.slowdown",),
         # A retest must load the same GPUs as the failed run did, because they share the node's power and cooling.
         needs_the_same_gpus=lambda _parameters, _check: True,
     ),

@@ -34,6 +34,7 @@ SLOWDOWN = Check(
     "Check the GPU's cooling and power. Once the node is idle, run the standard level.",
     repair=SERVICE,
     of_heat=True,
+    cleared_by="stress",
 )
 NVLINK_ERRORS = Check(
     "job.nvlink_errors",
@@ -41,6 +42,7 @@ NVLINK_ERRORS = Check(
     "A link that resends slows every collective that crosses it.",
     _RETEST_THE_LINK,
     repair=SERVICE,
+    cleared_by="p2p",
 )
 PCIE_ERRORS = Check(
     "job.pcie_errors",
@@ -48,6 +50,7 @@ PCIE_ERRORS = Check(
     "A link that resends slows the GPU's copies, and its traffic to other nodes.",
     _RETEST_THE_LINK,
     repair=SERVICE,
+    cleared_by="pcie",
 )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, cast
 
 from ....module_utils._core.finding import UNFIT, Finding, affects_verdict
-from ....module_utils._core.probe import Level
+from ....module_utils._core.probe import BESIDE_JOBS, Level
 from ....module_utils._core.problem import LOST
 from ....module_utils._core.record import Record
 from ....module_utils._core.untyped import Json
@@ -17,7 +17,7 @@ from ....module_utils._rules.controller_checks import GONE, GROWTH, HOT_RACK, RE
 from ..._judge.retests import options_for
 from ..._runs.run import Host
 from ..._settings.plan import partly_set_options
-from ..._state.opening import minimum_retests, retests_of_a_jobs_finding
+from ..._state.opening import minimum_retests, other_probes_that_clear
 from .redaction import for_a_vendor
 
 _PATH_OPTIONS = ("python", "host_root", "kernel_log")
@@ -116,8 +116,8 @@ def _probes_to_repeat(
     current = [found for found in findings if "earlier" not in found or "trait" in found]
     wanted = {name for found in current for name in _probes_behind(found, ran)}
     for found in current:
-        if (probe := PROBES.get(found.get("probe") or "")) and probe.for_a_job:
-            wanted.update(retest.name for retest in retests_of_a_jobs_finding(found))
+        if probe := PROBES.get(found.get("probe") or ""):
+            wanted.update(retest.name for retest in other_probes_that_clear(found, probe))
     wanted &= CHOOSABLE_PROBES.keys()  # A later release may have saved findings of probes that this release lacks.
     saved = _standing_fault_parameters(host, findings)
     if any(found["check"] == GROWTH.name and found["gpu"] and found["status"] == "fail" for found in current):
@@ -151,7 +151,8 @@ def retest_plan_for(host: Host, findings: list[Finding]) -> RetestPlan:
     records = _records_by_probe(host)
     wanted, saved_parameters = _probes_to_repeat(host, records, findings)
     level = cast(Level, host.plan["level"] or "standard")
-    if any(PROBES[name].loads for name in saved_parameters) or host.plan["user_job"]:
+    needs_a_new_load = level in BESIDE_JOBS and any(PROBES[name].loads for name in wanted - records.keys())
+    if any(PROBES[name].loads for name in saved_parameters) or needs_a_new_load:
         level = "standard"
 
     planned, shared_options = planned_options(host), node_paths_of(host)

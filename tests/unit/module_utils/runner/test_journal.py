@@ -470,6 +470,21 @@ def test_it_works_on_the_oldest_python(node, need):
     assert excerpt == read_excerpt(str(node.root))
 
 
+def test_a_failure_that_is_found_again_keeps_its_first_date(writer, monkeypatch):
+    for day, bad in (("01", [0]), ("02", [0, 1]), ("03", [0, 1])):
+        monkeypatch.setattr(journal_entries, "utc_now", lambda day=day: f"2026-03-{day}T00:00:00Z")
+        writer.add(day, gpus=(0, 1), bad=bad)
+    state = State()
+    for observation in journal_observations(state, Host("node", journal=[read_excerpt(writer.root)])):
+        apply(state, observation)
+    faults = [fault for own in state.faults.values() for fault in own]
+    assert writer.kept() == ["03"]
+    assert {(fault["finding"]["gpu"], fault["first"]["at"][8:10], fault["at"][8:10]) for fault in faults} == {
+        (address(0), "01", "03"),
+        (address(1), "02", "03"),
+    }
+
+
 def test_the_controller_reads_the_first_format(writer):
     writer.add("only to make the folder")
     writer.files()[0].unlink()

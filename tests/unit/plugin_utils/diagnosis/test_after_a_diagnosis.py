@@ -1,7 +1,11 @@
 """What the history keeps of a diagnosis."""
 
+import copy
+
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from tests.support.history import DAY_S, Diary, finding, found
 from tests.support.node import Node
@@ -80,3 +84,12 @@ def test_the_fleets_report_has_a_diagnosis_only_while_all_its_nodes_results_are_
     diary.host(passive(job)["node01"], "node01")
     assert judge_fleet(diary.fleet()).diagnosis is None
     assert list(diary.fleet().hosts["node01"].records) == ["health"]
+
+
+def test_a_slowdown_that_fails_a_passive_run_is_not_cleared_by_an_idle_one(diary, job):
+    hot = copy.deepcopy(passive(job)["node01"])
+    hot["gpu_health"]["gpus"][0]["clock_events"] = ["hardware_thermal"]
+    hot["gpu_health"] = judge_record(PROBES["health"], hot["gpu_health"], {}, {})
+    assert diary.run({"node01": hot}, level="passive")["hosts"]["node01"]["status"] == "fail"
+    assert '"gpu_validate_probes": ["health", "stress"]' in (diary.folder / "latest/tickets/node01.txt").read_text()
+    assert diary.host(passive(job)["node01"], "node01")["status"] == "fail"

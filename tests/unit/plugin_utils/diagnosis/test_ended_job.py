@@ -41,8 +41,8 @@ class Nodes:
     def log(self, name, before_end_s, line):
         self.nodes[name].log += f"{utc_at(END - before_end_s)} {name} kernel: {line}\n"
 
-    def diagnosis(self, state="FAILED"):
-        job = user_job(3, period={"start": START, "end": END, "state": state})
+    def diagnosis(self, state="FAILED", **more):
+        job = user_job(3, period={"start": START, "end": END, "state": state}, **more)
         run = Run().apply(run_events({}))
         for name, node in self.nodes.items():
             record = run_probe(PROBES["job_log"], node.write().options | job_probe_options(job))["gpu_job_log"]
@@ -159,12 +159,40 @@ def test_an_earlier_boot_is_read_from_the_journal(nodes, monkeypatch):
     assert [line.kind for line in others] == ["boot"]
 
 
-def test_what_an_epilog_found_is_an_event(nodes):
+def found_by_a_hook(at):
     finding = {"check": "memory.remap_failed", "status": "fail", "message": "A remap failed.", "repair": ["service"]}
     fault = bare_fault("n2", finding | {"subject": {"kind": "gpu", "id": GPU}, "gpu": GPU}, "health", {})
-    fault["first"]["at"] = utc_at(END + 20)
-    nodes.faults["n2"] = [fault | {"persistence": "transient"}]
+    fault["first"]["at"] = utc_at(at)
+    return fault | {"persistence": "transient"}
+
+
+def test_what_an_epilog_found_is_an_event(nodes):
+    nodes.faults["n2"] = [found_by_a_hook(END + 20)]
     assert story(nodes.diagnosis()) == [("n2", "a check found memory.remap_failed", "first")]
+
+
+def test_a_program_that_fails_before_the_epilog_finds_the_fault_has_followed_it(nodes):
+    nodes.faults["n2"] = [found_by_a_hook(END + 20)]
+    nodes.log("n1", 3, xid(43))
+    assert [role for _host, _text, role in story(nodes.diagnosis())] == ["followed", "first"]
+
+
+def test_a_gpu_that_breaks_one_job_after_another_is_named_for_each(nodes):
+    for before_end_s in (10 * HOUR_S + 100, 5, -100, -1800):
+        nodes.log("n2", before_end_s, xid(48))
+    assert [(event["at"], event["role"]) for event in nodes.diagnosis()["events"]] == [(utc_at(END - 5), "first")]
+
+
+def test_the_clean_up_after_a_kill_is_no_error_of_the_application(nodes):
+    nodes.log("n1", 0, xid(45))
+    assert nodes.diagnosis("CANCELLED")["cause"] == "nothing"
+
+
+def test_the_application_is_not_blamed_while_a_node_is_left_out(nodes):
+    nodes.log("n1", 3, xid(43))
+    assert nodes.diagnosis()["cause"] == "application"
+    diagnosis = nodes.diagnosis(left_out="n4")
+    assert (diagnosis["cause"], "it may be on n4" in diagnosis["answer"]) == ("unknown", True)
 
 
 def test_a_wrong_clock_does_not_change_the_order(nodes):

@@ -7,7 +7,7 @@ from tests.support.history import found
 from tests.support.reports import HOSTILE, write_report
 from tests.support.simulated_job import SimulatedJob
 
-SOUND = "Its hardware shows no fault, so look at that rank's code and data."
+SOUND = "Its hardware shows no fault, so look first at that rank's code and data."
 WAITS = "Job 1234 waits for rank 37, on node05 GPU 5"
 HOT = {"clock_events": {"software_thermal": 0.9}, "sm_mhz": 1110, "slowed_sm_mhz": 1110}
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import CHOOSABLE_PROBES
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged, run_from_state
 from tests.support import alerts
 from tests.support.simulated_cluster import HARDER, NAMES, Cluster, Trial
 
-ON_ONE_NODE = [name for name, probe in PROBES.items() if not probe.spans_nodes]
-LOADS = [name for name in ON_ONE_NODE if PROBES[name].loads]
+ON_ONE_NODE = [name for name, probe in CHOOSABLE_PROBES.items() if not probe.spans_nodes]
+LOADS = [name for name in ON_ONE_NODE if CHOOSABLE_PROBES[name].loads]
 EIGHT_HOURS_S = 8 * 3600
 
 
@@ -44,7 +44,7 @@ class Story:
             chosen.remove("health")
         return [
             Trial(probe, self.chance.random() < 0.1, probe in HARDER and self.chance.random() < 0.5)
-            for probe in PROBES
+            for probe in CHOOSABLE_PROBES
             if probe in chosen
         ]
 
@@ -66,7 +66,7 @@ class Story:
     def is_unfit(self, node):
         return any(each.owner in (node.name, *node.gpus) for each in self.open)
 
-    def begin(self, names, probes=tuple(PROBES)):
+    def begin(self, names, probes=tuple(CHOOSABLE_PROBES)):
         trials = {name: self.trials(probes) for name in names}
         recording, validations = self.cluster.start_a_run(trials)
         self.steps.append((recording.folder.path.name, trials))
