@@ -1,12 +1,14 @@
 import os
 import secrets
+import subprocess
+import sys
 import tempfile
 
 import pytest
 
 from tests.support.fleet import Fleet
 from tests.support.node import Node
-from tests.support.paths import TESTS
+from tests.support.paths import CHECKOUT, STARTUP, TESTS, import_path
 from tests.support.sshd import SSHD, Sshd
 
 # These files each take minutes. They start first, so that no worker is left with one while the others are idle.
@@ -43,9 +45,26 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_once(tmp_path_factory):
-    """Keep compiled kernels and bytecode for the whole session."""
+    """Keep compiled kernels and bytecode for the whole session, in folders that all its workers share."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     for variable in ("FLEETCHECK_GPU_CACHE", "FLEETCHECK_TEST_BYTECODE", "POCL_CACHE_DIR"):
-        os.environ.setdefault(variable, str(tmp_path_factory.mktemp("cache")))
+        (shared / variable).mkdir(mode=0o700, exist_ok=True)
+        os.environ.setdefault(variable, str(shared / variable))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server(_compile_once):
+    """Start tests/support/fork_server.py. It exits when this process closes its input, or dies."""
+    # Not under tmp_path: a socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="forks-") as folder:
+        os.environ["FLEETCHECK_TEST_FORK_SERVER"] = folder
+        command = [sys.executable, "-m", "tests.support.fork_server"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        environment = os.environ | {"PYTHONPATH": import_path(STARTUP)}
+        with subprocess.Popen(command, cwd=CHECKOUT, env=environment, start_new_session=True, **pipes) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+from tests.support.paths import STARTUP, import_path
+
 MODULES = {
     "facts": "gpu_facts",
     "health": "gpu_health",
@@ -34,7 +36,8 @@ def run_module(probe, node=None, *, check_mode=False, environment=None, **option
     if node:
         options = node.write().options | BRIEF.get(probe, {}) | options
     command = module_command(probe, options, check_mode)
-    ended = subprocess.run(command, capture_output=True, text=True, env=os.environ | (environment or {}), timeout=300)
+    environment = os.environ | {"PYTHONPATH": import_path(STARTUP)} | (environment or {})
+    ended = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
     assert "Traceback" not in ended.stderr, ended.stderr
     return json.loads(ended.stdout)
 

@@ -2,10 +2,12 @@
 
 Every playbook compiles the collection and the report's templates again, and every task compiles its module's zip
 again on every host. This file keeps the compiled code, keyed by the source, in the folder FLEETCHECK_TEST_BYTECODE.
-It does nothing in the demo and the benchmarks, which lack that variable. The tests of the install routes leave it out.
+It also hands the collection's modules over to tests/support/fork_server.py.
+It does nothing in the demo and the benchmarks, which lack the variables. The tests of the install routes leave it out.
 """
 
 import _imp
+import atexit
 import builtins
 import gc
 import marshal
@@ -14,7 +16,9 @@ import sys
 
 _FOLDER = os.environ.get("FLEETCHECK_TEST_BYTECODE")
 _COLLECTION_LOADER = "ansible.utils.collection_loader._collection_finder"
+_ARGUMENTS = getattr(sys, "orig_argv", [])[1:]  # Python 3.9 lacks it.
 _compile = builtins.compile
+_annotations = {}
 
 
 def _cached(source, make_code):
@@ -37,6 +41,10 @@ def _cached(source, make_code):
 
 def _compile_with_cache(source, filename, *arguments, **keywords):
     caller = sys._getframe(1).f_globals.get("__name__")
+    if caller == "typing":  # It compiles each field's annotation, and most of those are alike.
+        if source not in _annotations:
+            _annotations[source] = _compile(source, filename, *arguments, **keywords)
+        return _annotations[source]
     if caller not in ("zipimport", _COLLECTION_LOADER):
         return _compile(source, filename, *arguments, **keywords)
     if caller == _COLLECTION_LOADER and "jinja2" in sys.modules:
@@ -54,6 +62,16 @@ def _load_template(loader, environment, name, globals=None):
     return environment.template_class.from_code(environment, code, globals or {}, is_up_to_date)
 
 
+def _is_one_of_our_modules(arguments):
+    return any(name in " ".join(arguments[:2]) for name in ("/AnsiballZ_gpu_", "-m ansible_collections.fleetcheck."))
+
+
+if "FLEETCHECK_TEST_FORK_SERVER" in os.environ and _is_one_of_our_modules(_ARGUMENTS):
+    import fork_client
+
+    fork_client.hand_over(_ARGUMENTS)
+
 if _FOLDER:
     builtins.compile = _compile_with_cache
     gc.set_threshold(100_000)  # These processes are short, and most of their objects come from imports.
+    atexit.register(gc.freeze)  # Python would search them all for garbage as it exits.
