@@ -10,9 +10,11 @@ from tests.support.kubernetes import TOOLS, Kubernetes
 
 @pytest.fixture(scope="module")
 def browser(need):
-    need(shutil.which("chromium"), "Chromium (Debian: chromium)")
+    # The full browser starts its own user interface for each page, which costs more than the test.
+    shell = shutil.which("chromium-headless-shell")
+    need(shell, "Chromium's headless shell (Debian: chromium-headless-shell)")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield playwright.chromium.launch(executable_path=shell)
 
 
 @pytest.fixture

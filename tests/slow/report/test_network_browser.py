@@ -1,11 +1,10 @@
 """The page's heat map of nodes by rails, and a node's pairs, in Chromium."""
 
 import json
-import shutil
 
 import jsonschema
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from benchmarks.network_model import Network
 from tests.support.node import Node
@@ -37,17 +36,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture
-def page(need, folder):
-    """Open the page at a phone's width. The test fails if the page logs or raises anything."""
-    need(shutil.which("chromium"), "Chromium (Debian: chromium)")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, trouble = browser.new_page(viewport={"width": 360, "height": 740}), []
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", trouble.append)
-        page.goto((folder / "report.html").as_uri())
-        yield page
-    assert trouble == []
+def page(open_page):
+    return open_page(viewport={"width": 360, "height": 740})
 
 
 def row(page, number):
