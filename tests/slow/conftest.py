@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.support.guest import machine
-from tests.support.guest.node import GuestNode, prepare
+from tests.support.guest.node import START_FORK_SERVER, GuestNode, prepare
 from tests.support.kubernetes import TOOLS, Kubernetes
 
 
@@ -48,7 +48,7 @@ def booted_guest(need, tmp_path_factory):
     """The QEMU guest, and the command's verdict on it before any test has put a fault into its kernel log."""
     need(machine.can_run(), machine.NEEDS)
     with machine.Guest(tmp_path_factory.mktemp("guest")) as running:
-        prepare(running)
+        prepare(running, START_FORK_SERVER)
         yield running, GuestNode(running).verdict()
 
 

@@ -1,5 +1,6 @@
 """The guest's first file system: busybox, the kernel's modules, and a script that starts the agent."""
 
+import compileall
 import os
 import re
 import shlex
@@ -9,8 +10,12 @@ import sys
 import tarfile
 from pathlib import Path
 
+from ansible_collections.fleetcheck.gpu import plugins
+from tests.support.paths import STARTUP, import_path
+
 HERE = Path(__file__).parent
 KERNEL = Path(os.environ.get("FLEETCHECK_GUEST_KERNEL") or HERE.parents[2] / ".venv-guest")
+_FAKES = HERE.parent / "fakes"
 BUSYBOX = shutil.which("busybox")
 _MODULES = (
     *("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"),
@@ -39,6 +44,8 @@ hostname guest
 rm -f /merged/usr/sbin/reboot
 cp /reboot /merged/usr/sbin/reboot
 export HOME=/root PATH=/usr/sbin:/usr/bin:/sbin:/bin
+export PYTHONPATH={imports} TMPDIR=/dev/shm FLEETCHECK_TEST_FORK_SERVER=/run
+export FLEETCHECK_GPU_CACHE={cache} FLEETCHECK_TEST_BYTECODE={cache}
 until [ -e /merged/dev/vport*p1 ]; do sleep 0.1; done
 exec switch_root /merged {python} -I -S {agent} /dev/$(basename /merged/dev/vport*p1) {shared}/at-boot.sh
 """
@@ -46,10 +53,17 @@ exec switch_root /merged {python} -I -S {agent} /dev/$(basename /merged/dev/vpor
 _REBOOT = """#!/bin/sh
 exec setsid --wait sh -c '(sleep 3; {busybox} reboot -f) >/dev/null 2>&1 &'
 """
-_LIST_IMPORTS = """
-import sys
+_COMPILE_AND_LIST_IMPORTS = """
+import importlib, pathlib, sitecustomize, sys, zipfile
+import ansible.module_utils
 import ansible_collections.fleetcheck.gpu.plugins.modules.gpu_host
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker import bootstrap
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command import main, output, prober
+sitecustomize.compile_ahead(pathlib.Path(*ansible.module_utils.__path__).rglob("*.py"))
+bootstrap.function_under(bootstrap.CODE_PATH, "._worker.child:main")
+for file in pathlib.Path(bootstrap.CODE_PATH).rglob("*.py"):
+    name = ".".join(file.relative_to(bootstrap.CODE_PATH).with_suffix("").parts).removesuffix(".__init__")
+    importlib.import_module(f"fleetcheck_gpu.{name}")
 for module in list(sys.modules.values()):
     print(getattr(module, "__file__", ""), getattr(module, "__cached__", ""), sep="\\n")
 """
@@ -75,11 +89,20 @@ def _modules_in_load_order():
     return ordered
 
 
-def _pack_imports(archive):
-    """Pack the files that a probe imports. Reading each over 9p takes many round trips, which is slow."""
-    listed = subprocess.check_output([sys.executable, "-c", _LIST_IMPORTS], text=True).splitlines()
+def _pack_imports(archive, cache):
+    """Pack the files that a probe imports, and the compiled code of those that Ansible sends.
+
+    Reading a file over 9p takes many round trips, and compiling it in the guest takes longer still.
+    """
+    for folder in (*plugins.__path__, _FAKES):
+        compileall.compile_dir(folder, quiet=1)
+    cache.mkdir()
+    environment = os.environ | {"PYTHONPATH": import_path(STARTUP)}
+    environment |= dict.fromkeys(("FLEETCHECK_GPU_CACHE", "FLEETCHECK_TEST_BYTECODE"), str(cache))
+    command = [sys.executable, "-c", _COMPILE_AND_LIST_IMPORTS]
+    listed = subprocess.check_output(command, env=environment, text=True).splitlines()
     with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT, dereference=True) as packed:
-        for path in {os.path.realpath(path) for path in listed if os.path.isfile(path)}:
+        for path in {cache, _FAKES, *(os.path.realpath(path) for path in listed if os.path.isfile(path))}:
             packed.add(path)
 
 
@@ -87,10 +110,11 @@ def build_initrd(folder, shared):
     tree, modules = folder / "tree", _modules_in_load_order()
     tree.mkdir()
     shutil.copy(BUSYBOX, tree / "busybox")
-    _pack_imports(tree / "imports.tar")
+    _pack_imports(tree / "imports.tar", folder / "cache")
     for name, path in modules.items():
         shutil.copy(path, tree / f"{name}.ko")
     paths = {"shared": shared, "python": sys.executable, "agent": HERE / "agent.py"}
+    paths |= {"imports": import_path(STARTUP), "cache": folder / "cache"}
     quoted = {name: shlex.quote(str(path)) for name, path in paths.items()}
     (tree / "init").write_text(_INIT.format(modules=" ".join(modules), **quoted))
     (tree / "reboot").write_text(_REBOOT.format(busybox=BUSYBOX))

@@ -1,23 +1,22 @@
 """The guest as a node. Its sysfs, kernel log and tools are real; the GPU's libraries are the usual stand-ins."""
 
-import compileall
 import json
-import os
 import re
 import secrets
 import shlex
 import struct
 import sys
 
-from ansible_collections.fleetcheck.gpu import plugins
 from tests.support.command import COMMAND
 from tests.support.guest.initrd import BUSYBOX
 from tests.support.guest.machine import PCI
 from tests.support.node import HERE, Gpu, Node, Port
+from tests.support.paths import CHECKOUT
 from tests.support.probes import BRIEF, module_command
 
 # Bits of AER's status registers. By default the first is correctable, the second non-fatal and the third fatal.
 BAD_TLP, COMPLETION_TIMEOUT, MALFORMED_TLP = 1 << 6, 1 << 14, 1 << 18
+START_FORK_SERVER = f"cd {CHECKOUT}; sleep infinity | {sys.executable} -m tests.support.fork_server &"
 _DEADLINE = "500s"  # Emulation on a busy machine is a hundred times slower than a real node.
 # The deadlines for SMART and the BMC are fixed, so a run in which the emulation missed one is made again.
 _TRIES, _A_TOOL_WAS_LATE = 5, re.compile(r"(ipmitool|nvme|smartctl) did not end within")
@@ -25,8 +24,6 @@ _TRIES, _A_TOOL_WAS_LATE = 5, re.compile(r"(ipmitool|nvme|smartctl) did not end 
 
 def prepare(guest, *more_commands):
     """Disguise two emulated devices as a GPU and an RDMA card, since QEMU has neither."""
-    for folder in (*plugins.__path__, HERE / "fakes"):
-        compileall.compile_dir(folder, quiet=1)  # Compiling would take a minute in the guest.
     commands = []
     for file, text in (("vendor", "0x10de"), ("class", "0x030200")):
         commands += [f"echo {text} >/run/{file}", f"mount --bind /run/{file} /sys/bus/pci/devices/{PCI['gpu']}/{file}"]
@@ -79,8 +76,7 @@ class GuestNode:
 
     def _run(self, command):
         self.stand_in.write()
-        journal, imports = f"/run/{self.stand_in.name}", os.environ.get("PYTHONPATH", "")
-        command = ["env", f"PYTHONPATH={imports}", f"FLEETCHECK_GPU_JOURNAL={journal}", *command]
+        command = ["env", f"FLEETCHECK_GPU_JOURNAL=/run/{self.stand_in.name}", *command]
         for _ in range(_TRIES):
             done = self.guest.run(shlex.join(command), check=False)
             if not _A_TOOL_WAS_LATE.search(done.stdout):

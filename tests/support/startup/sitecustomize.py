@@ -45,13 +45,20 @@ def _compile_with_cache(source, filename, *arguments, **keywords):
         if source not in _annotations:
             _annotations[source] = _compile(source, filename, *arguments, **keywords)
         return _annotations[source]
-    if caller not in ("zipimport", _COLLECTION_LOADER):
+    if not str(caller).endswith(("zipimport", _COLLECTION_LOADER, "._core.bytecode")):
         return _compile(source, filename, *arguments, **keywords)
     if caller == _COLLECTION_LOADER and "jinja2" in sys.modules:
         sys.modules["jinja2"].BaseLoader.load = _load_template  # By now Ansible has imported Jinja.
     code = _cached(source, lambda: _compile(source, filename, *arguments, **keywords))
     _imp._fix_co_filename(code, filename)  # A module's zip is in a new folder each time.
     return code
+
+
+def compile_ahead(paths):
+    """Fill the cache with these files' code."""
+    for path in paths:
+        source = path.read_bytes()
+        _cached(source, lambda source=source: _compile(source, "", "exec", dont_inherit=True))
 
 
 def _load_template(loader, environment, name, globals=None):
