@@ -1,7 +1,6 @@
 """The stand-in programs of tests/support/repair_tools.py, and the state of the node that they act on.
 
-Usage: repair_programs.py ROOT PROGRAM [ARGUMENT ...]
-They change only files under ROOT, and refuse a wrong argument.
+`main` runs one of them. They change only files under the node's root, and refuse a wrong argument.
 """
 
 import contextlib
@@ -323,7 +322,3 @@ def main(root, program, *words):
     if output:
         print(output)
     sys.exit(status)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -29,7 +29,6 @@ import signal
 import sys
 import uuid
 
-from tests.support import repair_programs
 from tests.support.node import CLEAN_LOG, HERE, NODE_PYTHON
 from tests.support.repair_programs import (
     DCGM,
@@ -42,6 +41,8 @@ from tests.support.repair_programs import (
 )
 
 _PROGRAMS = ("nvidia-smi", "systemctl", "rmmod", "modprobe", "reboot", "sync", "logger")
+# A step runs dozens of programs. Python keeps the bytecode of a file that it imports, but not of a script.
+_START = f"import sys; sys.path.append({str(HERE)!r}); import repair_programs; repair_programs.main(*sys.argv[1:])"
 
 
 def unit(state="active", file_state="enabled", required_by=()):
@@ -63,7 +64,7 @@ class RepairTools:
     def __init__(self, node, fleet=None):
         self.node, self.root = node, node.root
         self.power_cycle_command = [str(self.root / "power_cycle")]
-        start = shlex.join([sys.executable, "-I", "-S", repair_programs.__file__, str(self.root)])
+        start = shlex.join([sys.executable, "-I", "-S", "-c", _START, str(self.root)])
         for path in (*(f"usr/sbin/{name}" for name in _PROGRAMS), "power_cycle"):
             self._script(path, f'exec {start} {os.path.basename(path)} "$@"')
         refuse = f"[ ! -e {shlex.quote(str(self.root / 'is-down'))} ] || {{ echo 'No route to host' >&2; exit 255; }}"
