@@ -54,7 +54,13 @@ def _compile_once(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _fork_server(_compile_once):
+def _grow_the_heap_in_large_steps():
+    """By default glibc gives memory back at once, and each Python that starts pays for many more page faults."""
+    os.environ.setdefault("MALLOC_TOP_PAD_", str(16 << 20))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server(_compile_once, _grow_the_heap_in_large_steps):
     """Start tests/support/fork_server.py. It exits when this process closes its input, or dies."""
     # Not under tmp_path: a socket's path must be short.
     with tempfile.TemporaryDirectory(prefix="forks-") as folder:
@@ -70,7 +76,7 @@ def _fork_server(_compile_once):
 @pytest.fixture(scope="session", autouse=True)
 def _poll_less_often():
     """Ansible looks for a task's result every millisecond by default, which takes CPU from the other tests."""
-    os.environ.setdefault("ANSIBLE_INTERNAL_POLL_INTERVAL", "0.005")
+    os.environ.setdefault("ANSIBLE_INTERNAL_POLL_INTERVAL", "0.01")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,8 +1,8 @@
 """Runs the collection's modules in forks of one Python, which has made their slow imports once.
 
 Most of a module's time goes into those imports, and the tests make thousands of calls. startup/sitecustomize.py hands
-a call over, with its arguments, environment and streams. A playbook's module still gets the collection from the zip
-that Ansible sent. The probe job and the workers are always new processes, and so is a module over ssh.
+a call over, with its arguments, environment and streams. The probe job and the workers are always new processes,
+and so is a module over ssh.
 """
 
 import contextlib
@@ -19,10 +19,11 @@ import sys
 import fork_client
 
 _LONGEST_REQUEST = 1 << 20
+_PLUGINS = "ansible_collections.fleetcheck.gpu.plugins"
 _IMPORTS = (
-    "ansible.module_utils.basic",
-    "ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog",
-    "ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.module",
+    f"{_PLUGINS}.modules.gpu_node_step",
+    f"{_PLUGINS}.module_utils._probes.catalog",
+    f"{_PLUGINS}.module_utils._runner.module",
     "zipfile",
 )
 
@@ -55,13 +56,19 @@ def watch(pid, client):
     os._exit(0)
 
 
+def forget(package):
+    for name in [name for name in sys.modules if name.startswith(package)]:
+        del sys.modules[name]
+
+
 def run(arguments):
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:
-        for name in [name for name in sys.modules if name.startswith("ansible_collections")]:
-            del sys.modules[name]
+        # A probe's module starts its workers from the zip that Ansible sent, so it must import the collection from
+        # there. gpu_node_step starts only code that it gets as an option.
+        forget(f"{_PLUGINS}.modules" if arguments[0].endswith("_gpu_node_step.py") else "ansible_collections")
         sys.argv = arguments
         runpy.run_path(sys.argv[0], run_name="__main__")
 

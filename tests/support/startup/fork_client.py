@@ -9,14 +9,14 @@ import sys
 
 VARIABLE = "FLEETCHECK_TEST_FORK_SERVER"  # the folder of the server's socket
 _PASSED_ON = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGTERM)
-_READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ")
+_READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ", "ANSIBLE_COLLECTIONS_PATH")
 
 
 def address():
     """Return the path of the socket of a server that was started as this process was.
 
-    The name depends on what a fork of the server cannot take over. So a module that runs with another Python, as
-    another user, in a namespace or under other limits finds no server.
+    The name depends on what a fork of the server cannot take over. So a module that runs with another Python or
+    collection, as another user, in a namespace or under other limits finds no server.
     """
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_READ_AT_START))
     namespaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net", "pid", "user", "uts")]

@@ -29,7 +29,7 @@ def test_a_module_has_its_callers_surroundings_and_gives_it_the_status(tmp_path,
     assert module.returncode == 1
 
 
-def test_a_playbooks_module_gets_none_of_the_collection_from_the_server(tmp_path):
+def test_a_probes_module_gets_none_of_the_collection_from_the_server(tmp_path):
     module = start(tmp_path, "print(is_forked, [name for name in sys.modules if 'fleetcheck' in name])")
     assert module.communicate() == ("True []\n", "")
 
