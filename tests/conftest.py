@@ -27,7 +27,7 @@ LONGEST_FILES = (
 
 def pytest_xdist_auto_num_workers():
     """Use more workers than cores, since many tests mostly wait for a deadline, a scheduler or a download."""
-    return os.cpu_count() * 3 // 2
+    return os.cpu_count() * 2
 
 
 def pytest_itemcollected(item):
