@@ -15,6 +15,7 @@ import select
 import signal
 import socket
 import sys
+import threading
 
 import fork_client
 
@@ -46,10 +47,16 @@ def accept_in_a_fork():
 
 def watch(pid, client):
     """Tell the client the module's process id and then its exit status. If the client is killed, kill the module."""
+
+    def kill_after_the_client():
+        with contextlib.suppress(ConnectionError):
+            client.recv(1)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+    threading.Thread(target=kill_after_the_client).start()
     with contextlib.suppress(ConnectionError):
         client.send(b"%d" % pid)
-    if client in select.select([client, os.pidfd_open(pid)], [], [])[0]:
-        os.kill(pid, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.wait()[1])
     with contextlib.suppress(ConnectionError):
         client.send(b"%d" % status)
