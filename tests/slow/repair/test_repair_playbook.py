@@ -9,13 +9,13 @@ import tarfile
 import pytest
 
 from tests.support import gate
-from tests.support.kubernetes import TOOLS, Kubernetes
 from tests.support.repair_tools import RepairTools
 from tests.support.slurm import Slurm, can_run
 from tests.support.waiting import processes_of, wait_until
 
 NODES = [f"n{number}" for number in range(1, 7)]
 NEEDS_A_RESET, OFF_THE_BUS = 119, 79  # Xids
+TIME_TO_GO_DOWN = "10s"  # On a busy machine, the detached step takes some seconds to reach its reboot command.
 
 
 class InSlurm:
@@ -54,20 +54,27 @@ class InKubernetes:
 
 
 @pytest.fixture
-def cluster(request, need, fleet, tmp_path):
+def in_slurm(need, tmp_path):
+    need(can_run(), "slurmctld, slurm-client and iproute2, and the right to make a network namespace")
+    with Slurm(tmp_path / "slurm", NODES) as server:
+        yield InSlurm(server)
+
+
+@pytest.fixture
+def in_kubernetes(api_server):
+    api_server.add_nodes(**{name: {} for name in NODES})
+    yield InKubernetes(api_server)
+    api_server.kubectl("delete", "pods", "--all", "--force")
+    api_server.kubectl("delete", "--raw=/api/v1/nodes")
+
+
+@pytest.fixture
+def cluster(request, need, fleet):
     need(os.geteuid() == 0, "root, as a repair step does")
-    if request.param == "slurm":
-        need(can_run(), "slurmctld, slurm-client and iproute2, and the right to make a network namespace")
-        server, wrapper = Slurm(tmp_path / "slurm", NODES), InSlurm
-    else:
-        need(all(TOOLS.values()), "etcd, kube-apiserver, kubectl and openssl")
-        server, wrapper = Kubernetes(tmp_path / "kubernetes"), InKubernetes
-    with server:
-        if request.param == "kubernetes":
-            server.add_nodes(**{name: {} for name in NODES})
-        fleet.vars |= server.gate_vars | gate.BRIEFLY
-        fleet.vars |= {"gpu_repair_max_nodes": "all", "gpu_evidence_bug_report": False}
-        yield wrapper(server)
+    cluster = request.getfixturevalue(f"in_{request.param}")
+    fleet.vars |= cluster.server.gate_vars | gate.BRIEFLY
+    fleet.vars |= {"gpu_repair_max_nodes": "all", "gpu_evidence_bug_report": False}
+    return cluster
 
 
 on_both = pytest.mark.parametrize("cluster", ["slurm", "kubernetes"], indirect=True)
@@ -92,7 +99,7 @@ def test_each_node_is_cured_by_the_lightest_step_or_stays_held(fleet, cluster):
         "n1": add(fleet, "n1"),
         "n2": add(fleet, "n2", cured_by="reboot"),
         "n3": add(fleet, "n3", cured_by=None),
-        "n4": add(fleet, "n4", OFF_THE_BUS, "reboot", gpu_repair_timeout="3s"),
+        "n4": add(fleet, "n4", OFF_THE_BUS, "reboot", gpu_repair_timeout=TIME_TO_GO_DOWN),
         "n5": add(fleet, "n5"),
         "n6": add(fleet, "n6"),
     }
@@ -206,7 +213,7 @@ def test_a_step_that_fails_on_most_nodes_stops_the_run_and_a_second_repair_waits
 
 @on_slurm
 def test_a_power_cycle_a_harder_retest_and_a_host_that_must_stay_up(fleet, cluster):
-    silent = add(fleet, "n1", OFF_THE_BUS, "reboot", gpu_repair_timeout="3s")
+    silent = add(fleet, "n1", OFF_THE_BUS, "reboot", gpu_repair_timeout=TIME_TO_GO_DOWN)
     silent.never_comes_back()
     gate_host = add(fleet, "n2", OFF_THE_BUS, "reboot")
     with_a_narrow_link = add(fleet, "n3", xid=None, layout="direct")
