@@ -36,14 +36,6 @@ def test_the_internal_steps_examples_run(fleet):
     assert (ran.returncode, fleet.verdicts()) == (0, {"a": "pass"}), ran.stdout
 
 
-def test_the_wheelhouse_example_runs(fleet):
-    fleet.add("a")
-    (task,) = examples("gpu_wheelhouse")
-    task["fleetcheck.gpu.gpu_wheelhouse"]["path"] = str(fleet.root / "wheels")
-    ran = fleet.play([{"hosts": "all", "gather_facts": False, "tasks": [task]}])
-    assert list(fleet.root.glob("wheels/cupy_cuda13x-*cp312*aarch64.whl")), ran.stdout
-
-
 def test_the_modules_examples_run(fleet):
     node = fleet.add("a", 8, "switches")
     tasks = [task for name in MODULES.values() for task in examples(name)]

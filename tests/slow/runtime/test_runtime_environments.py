@@ -10,18 +10,21 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.record import LABELS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.bootstrap import CODE_PATH
+from ansible_collections.fleetcheck.gpu.plugins.modules import gpu_wheelhouse
 from tests.support.fleet import Fleet
 from tests.support.setup_play import set_up
 
 TIMEOUT_S = 1800
+EVERY_ARCH = range(70, 1000)
 
 # Runs in the environment, with no driver. It prints what it imported and compiled.
 EXERCISE = """
 import importlib, json, pathlib, sys, types
-code, *libraries = sys.argv[1:]
+code, archs, *libraries = sys.argv[1:]
 sys.modules["ours"] = types.ModuleType("ours")
 sys.modules["ours"].__path__ = [code]
 
@@ -39,7 +42,7 @@ for library in libraries:
 from cupy.cuda import nvrtc
 compiler, compiled = modules["_hardware.cuda.compiler"], {}
 sources = {name: module.SOURCE for name, module in modules.items() if name.endswith("kernels") and name[:5] != "_vote"}
-for arch in (arch for arch in nvrtc.getSupportedArchs() if arch >= 70) if "cupy.cublas" in libraries else ():
+for arch in set(nvrtc.getSupportedArchs()) & set(json.loads(archs)):
     target = compiler.CompileTarget(arch, True)
     units = {f"_vote.{name}": unit.source for name, unit in modules["_vote.units"].units_of(target).items()}
     for name, source in {**sources, **units}.items():
@@ -93,26 +96,26 @@ def build(work: Path, python: str, **variables) -> dict:
     return set_up(fleet, path=str(work / "runtime"), **variables)
 
 
-def exercise(runtime: dict, *, cublas: bool) -> None:
+def exercise(runtime: dict, *, cublas: bool, archs=()) -> dict:
+    """Import all, and compile the kernels for those `archs` that NVRTC knows. Return the kernels' sizes, by arch."""
     libraries = ["cupy", "pynvml", "pyopencl"]
     if any(package.startswith("cupti-python==") for package in runtime["packages"]):
         libraries.append("cupti.cupti")
     if cublas:
         libraries += ["cupy.cublas", "cupy.cuda.nccl"]
-    report = json.loads(run(runtime["python"], "-I", "-B", "-c", EXERCISE, CODE_PATH, *libraries))
+    report = json.loads(run(runtime["python"], "-I", "-B", "-c", EXERCISE, CODE_PATH, str([*archs]), *libraries))
     assert "_worker.child" in report["imported"]
     assert report["nvrtc"] == {12: [12, 8], 13: [13, 0]}[runtime["cuda"]]
-    if cublas:  # Compiling once for each CUDA is enough.
-        folders = ("_patterns", "_probes.p2p", "_probes.stress", "_probes.uvm")
-        for name in (
-            *(f"{folder}.kernels" for folder in folders),
-            "_hardware.copy_kernels",
-            "_vote.fp64",
-            "_vote.tensor_fp16",
-        ):
-            assert {{12: "70", 13: "75"}[runtime["cuda"]], "90", "120"} <= set(report["compiled"][name])
-        assert {f"_vote.{unit}" for unit in LABELS} <= set(report["compiled"])
-        assert all(size for sizes in report["compiled"].values() for size in sizes.values())
+    return report["compiled"]
+
+
+def assert_compiled(compiled: dict, *archs: str) -> None:
+    folders = ("_patterns", "_probes.p2p", "_probes.stress", "_probes.uvm")
+    kernels = [f"{folder}.kernels" for folder in folders]
+    for name in (*kernels, "_hardware.copy_kernels", "_vote.fp64", "_vote.tensor_fp16"):
+        assert set(archs) <= set(compiled[name])
+    assert {f"_vote.{unit}" for unit in LABELS} <= set(compiled)
+    assert all(size for sizes in compiled.values() for size in sizes.values())
 
 
 @pytest.mark.parametrize("cuda", ["12", "13"])
@@ -124,7 +127,7 @@ def test_environment_from_the_index(work, cuda):
 
     larger = build(work, sys.executable, cuda=cuda, nccl=True)
     assert (larger["changed"], larger["python"]) == (True, runtime["python"])
-    exercise(larger, cublas=True)
+    assert_compiled(exercise(larger, cublas=True, archs=EVERY_ARCH), {"12": "70", "13": "75"}[cuda], "90", "120")
     assert build(work, sys.executable, cuda=cuda) == {**larger, "changed": False}
 
 
@@ -133,10 +136,11 @@ def test_oldest_python_from_a_wheelhouse_that_a_newer_one_made(work, oldest_pyth
     play(work, "fleetcheck.gpu.wheelhouse", **{f"gpu_wheelhouse_{name}": value for name, value in variables.items()})
     runtime = build(work, oldest_python, cuda="12", wheelhouse="wheels", nccl=True)
     assert "cupy-cuda12x==13.6.0" in runtime["packages"]
-    exercise(runtime, cublas=True)
+    # The test of CUDA 12 from the index has the same NVRTC, and compiles for the other archs.
+    assert_compiled(exercise(runtime, cublas=True, archs=[90, 120]), "90", "120")
 
 
-def test_wheelhouse_for_another_architecture(work):
+def test_wheelhouses_for_another_architecture_by_the_playbook_and_the_modules_example(work):
     play(
         work,
         "fleetcheck.gpu.wheelhouse",
@@ -147,3 +151,12 @@ def test_wheelhouse_for_another_architecture(work):
     wheels = os.listdir(work / "gpu-wheelhouse")
     assert any(wheel.startswith("cupy_cuda13x-14.2.0-cp310-") for wheel in wheels)
     assert all(wheel.endswith(("aarch64.whl", "any.whl")) for wheel in wheels)
+
+    # In the same folder, the example need not download the large libraries again.
+    (task,) = yaml.safe_load(gpu_wheelhouse.EXAMPLES)
+    task["fleetcheck.gpu.gpu_wheelhouse"]["path"] = str(work / "gpu-wheelhouse")
+    fleet = Fleet(work)
+    fleet.add("a")
+    ran = fleet.play([{"hosts": "all", "gather_facts": False, "tasks": [task]}])
+    assert ran.returncode == 0, ran.stdout
+    assert list(work.glob("gpu-wheelhouse/cupy_cuda13x-*cp312*aarch64.whl"))
