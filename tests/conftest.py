@@ -1,12 +1,14 @@
 import os
 import secrets
+import subprocess
+import sys
 import tempfile
 
 import pytest
 
 from tests.support.fleet import Fleet
 from tests.support.node import Node
-from tests.support.paths import TESTS
+from tests.support.paths import CHECKOUT, STARTUP, TESTS, import_path
 from tests.support.sshd import SSHD, Sshd
 
 # These files each take minutes. They start first, so that no worker is left with one while the others are idle.
@@ -25,7 +27,7 @@ LONGEST_FILES = (
 
 def pytest_xdist_auto_num_workers():
     """Use more workers than cores, since many tests mostly wait for a deadline, a scheduler or a download."""
-    return os.cpu_count() * 3 // 2
+    return os.cpu_count() * 2
 
 
 def pytest_itemcollected(item):
@@ -43,15 +45,38 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_once(tmp_path_factory):
-    """Keep compiled kernels and bytecode for the whole session."""
+    """Keep compiled kernels and bytecode for the whole session, in folders that all its workers share."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     for variable in ("FLEETCHECK_GPU_CACHE", "FLEETCHECK_TEST_BYTECODE", "POCL_CACHE_DIR"):
-        os.environ.setdefault(variable, str(tmp_path_factory.mktemp("cache")))
+        (shared / variable).mkdir(mode=0o700, exist_ok=True)
+        os.environ.setdefault(variable, str(shared / variable))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _grow_the_heap_in_large_steps():
+    """By default glibc gives memory back at once, and each Python that starts pays for many more page faults."""
+    os.environ.setdefault("MALLOC_TOP_PAD_", str(16 << 20))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server(_compile_once, _grow_the_heap_in_large_steps):
+    """Start tests/support/fork_server.py. It exits when this process closes its input, or dies."""
+    # Not under tmp_path: a socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="forks-") as folder:
+        os.environ["FLEETCHECK_TEST_FORK_SERVER"] = folder
+        command = [sys.executable, "-m", "tests.support.fork_server"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        environment = os.environ | {"PYTHONPATH": import_path(STARTUP)}
+        with subprocess.Popen(command, cwd=CHECKOUT, env=environment, start_new_session=True, **pipes) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _poll_less_often():
     """Ansible looks for a task's result every millisecond by default, which takes CPU from the other tests."""
-    os.environ.setdefault("ANSIBLE_INTERNAL_POLL_INTERVAL", "0.005")
+    os.environ.setdefault("ANSIBLE_INTERNAL_POLL_INTERVAL", "0.01")
 
 
 @pytest.fixture(scope="session", autouse=True)
