@@ -60,7 +60,7 @@ def plant_and_count(pci_address: str, singles: int, seed: int = 1) -> tuple[Coun
                 ]
                 for (key, fault), results in zip(batch, launcher.run(launches)):
                     planted[key] += 1
-                    found[key] += results.outvoted_sms(results.majority()) == {fault.sm}
+                    found[key] += results.sms_that_show_a_fault(name) == {fault.sm}
     return planted, found
 
 

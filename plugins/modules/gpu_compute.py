@@ -17,14 +17,14 @@ description:
   - Each run proves that every SM took part, and that a planted fault is found. See C(docs/compute.md).
 options:
   rounds:
-    description: How many times each unit runs, each time on other inputs. A round takes about 3 ms on an H100.
+    description: How many times each unit runs, each time on other inputs. A round takes about 4 ms on an H100.
     type: int
     default: 40
   units:
     description:
       - V(all), or any of V(integer), V(fp16), V(fp32), V(fp64), V(special), V(shuffle), V(atomic), V(registers),
-        V(shared_memory), V(tensor_fp16), V(tensor_bf16), V(tensor_tf32), V(tensor_fp64), V(tensor_int8),
-        V(tensor_e4m3) and V(tensor_e5m2).
+        V(shared_memory), V(l1_cache), V(l2_cache), V(tensor_fp16), V(tensor_bf16), V(tensor_tf32), V(tensor_fp64),
+        V(tensor_int8), V(tensor_e4m3) and V(tensor_e5m2).
       - A GPU runs those that it has.
     type: list
     elements: str
@@ -36,6 +36,7 @@ options:
     description:
       - A drill. In each round one bit is flipped in one unit of one SM, on every GPU.
       - A dict with C(sm), the SM's number from 0, and C(unit), one of the names under O(units). Or a list of up to 32.
+      - The unit V(l2_cache) belongs to no SM, so it takes no C(sm).
     type: raw
 """
 
@@ -82,7 +83,7 @@ ansible_facts:
     gpu_compute:
       description:
         - The record, with C(status), C(findings), C(parameters), C(node) and C(gpus). See C(docs/records.md).
-        - Each GPU has C(wrong_sms), C(slow_sms), C(sms_reached), C(units), C(seed) and more.
+        - Each GPU has C(wrong_sms), C(wrong_l2), C(slow_sms), C(sms_reached), C(units), C(seed) and more.
       type: dict
 """
 

@@ -84,6 +84,7 @@ class Gpu:
         self.drops_every = {}  # as corrupts_every, but every nth copy moves nothing
         self.wrong_words_per_product = self.wrong_in_reference = 0
         self.wrong_sms = []  # {"sm", "units", and optionally "every" nth round, and "when_hot"}
+        self.l2_errors = {}  # SM -> how many wrong words it reads from the L2 cache in each round
         self.slow_sms = {}  # SM -> how many times as long it takes
         self.unreached_sms = []
         self.wrong_units = []  # All SMs give the same wrong answer, also in the short test that the host checks.

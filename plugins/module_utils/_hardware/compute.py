@@ -30,6 +30,8 @@ class Kernel(Protocol):
         """Queue the kernel in the default stream. Its CUDA source must declare every argument with a 64-bit type."""
 
     def allow_shared_memory(self, size_bytes: int) -> None: ...
+    def prefer_l1_cache(self) -> None:
+        """Have an SM set aside only the shared memory that one block needs, and use the rest as its L1 cache."""
 
 
 class Timer(Protocol):

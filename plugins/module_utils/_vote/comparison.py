@@ -12,7 +12,7 @@ from .._core.problem import INVALID, Problem
 from . import kernels, reference
 from .launcher import MAX_LAUNCHES, BlockResults, InjectedFault, VoteLaunch, VoteLauncher, as_argument
 from .numbers import REGIMES
-from .record import Drill, SlowSm, VoteResult
+from .record import Drill, SlowSm, VoteResult, WrongL2
 
 # A result lists at most this many wrong SMs and slow SMs.
 _MAX_WRONG_LISTED = 32
@@ -30,6 +30,7 @@ class SmComparison:
         self.rounds = 0  # how many rounds have run
         # For each (SM, kind of work), the number of rounds in which that SM disagreed with the majority.
         self._wrong: Counter[tuple[int, str]] = Counter()
+        self._wrong_l2: WrongL2 | None = None
         self._without_majority: Counter[str] = Counter()
         self._reached: dict[str, set[int]] = defaultdict(set)
         self._digests = {name: hashlib.blake2b(digest_size=4) for name in launcher.units}
@@ -76,14 +77,14 @@ class SmComparison:
         unnoticed = []
         for launch, results in zip(launches, self._launcher.run(launches)):
             self._sms = sorted({*self._sms, *results.sms})
-            if launch.fault.sm not in results.outvoted_sms(results.majority()):
+            if launch.fault.sm not in results.sms_that_show_a_fault(launch.unit):
                 unnoticed.append(launch.unit)
         return unnoticed
 
     def _validate_drill(self, drill: Drill) -> None:
         if drill["unit"] not in self._launcher.units:
             raise Problem(INVALID, f"inject names the unit {drill['unit']}, which this GPU does not have.")
-        if drill["sm"] not in self._sms:
+        if drill["sm"] is not None and drill["sm"] not in self._sms:
             have = f"{self._sms[0]} to {self._sms[-1]}"
             raise Problem(INVALID, f"inject names SM {drill['sm']}, but this GPU's SMs are {have}.")
 
@@ -93,6 +94,8 @@ class SmComparison:
         if not sms:
             return launch
         sm = sms[round_number % len(sms)]
+        if sm is None:  # Any SM can store a wrong bit in the L2 cache.
+            sm = self._sms[launch.seed % len(self._sms)]
         return launch._replace(fault=self._random_bit_flip(Random(launch.seed), launch.unit, sm))
 
     def _matches_the_host(self, launch: VoteLaunch, results: BlockResults) -> bool:
@@ -110,6 +113,18 @@ class SmComparison:
             if majority is None:
                 self._without_majority[unit] += 1
             self._wrong.update((sm, unit) for sm in results.outvoted_sms(majority))
+
+    def _count_l2_errors(self, launches_of_round: list[BlockResults]) -> None:
+        if words := sum(sum(results.l2_errors) for results in launches_of_round):
+            earlier = self._wrong_l2 or {"words": 0, "rounds": 0, "read_by": []}
+            readers = set(earlier["read_by"]).union(*(results.readers_of_l2_errors() for results in launches_of_round))
+            self._wrong_l2 = {
+                "words": earlier["words"] + words,
+                "rounds": earlier["rounds"] + 1,
+                "read_by": sorted(readers),
+            }
+
+    def _add_times(self, unit: str, rounds: list[BlockResults]) -> None:
         # Use each SM's median time, because another process may interrupt any single round.
         times = defaultdict(list)
         for results in rounds:
@@ -127,8 +142,8 @@ class SmComparison:
         ]
 
     def run(self, rounds: int, against_the_host: bool = False) -> bool:
-        """Run `rounds` more rounds, at most `max_rounds_at_once`. Return False if an SM disagreed with the majority."""
-        launcher, outvoted_before = self._launcher, sum(self._wrong.values())
+        """Run `rounds` more rounds, at most `max_rounds_at_once`. Return False if an SM or the L2 was wrong."""
+        launcher, wrong_before = self._launcher, (sum(self._wrong.values()), self._wrong_l2)
         to_repeat_on_host = []
         if against_the_host and (reference_launches := self._reference_launches()):
             to_repeat_on_host = list(zip(reference_launches, launcher.run(reference_launches)))
@@ -143,10 +158,15 @@ class SmComparison:
                 launch.unit for launch, results in to_repeat_on_host if not self._matches_the_host(launch, results)
             ]
         all_results = wait_for_results()
-        for index, unit in enumerate(launcher.units):
-            self._count(unit, all_results[index :: len(launcher.units)])
+        unit_count = len(launcher.units)
+        for index, (name, unit) in enumerate(launcher.units.items()):
+            self._count(name, all_results[index::unit_count])
+            if unit.timed:
+                self._add_times(name, all_results[index::unit_count])
+        for start in range(0, len(all_results), unit_count):
+            self._count_l2_errors(all_results[start : start + unit_count])
         self.rounds += rounds
-        return sum(self._wrong.values()) == outvoted_before
+        return (sum(self._wrong.values()), self._wrong_l2) == wrong_before
 
     def _slow_sms(self) -> list[SlowSm]:
         """Return the SMs that lag the median SM most, each with the kind of work in which it lags most."""
@@ -179,6 +199,7 @@ class SmComparison:
                 {"sm": sm, "unit": unit, "rounds": self._wrong[sm, unit]} for sm, unit in wrong[:_MAX_WRONG_LISTED]
             ],
             "wrong_sm_count": len({sm for sm, _unit in wrong}),
+            "wrong_l2": self._wrong_l2,
             "slow_sms": self._slow_sms(),
             "digests": {name: digest.hexdigest() for name, digest in self._digests.items()},
         }

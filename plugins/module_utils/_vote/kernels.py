@@ -15,7 +15,7 @@ NAME = "vote"
 THREADS = 1024
 REGISTERS = 50  # Registers filled with test data. The kernel needs the rest of the 64 that each thread can have.
 EVERY_STEP = NO_SM = (1 << 32) - 1
-COLUMNS = ("signature", "sm", "nanoseconds", "sites")  # the values that each block writes back to the host
+COLUMNS = ("signature", "sm", "nanoseconds", "sites", "l2_errors")  # what each block writes back to the host
 
 FRAME = (
     f"#define THREADS {THREADS}u\n#define REGIMES {REGIMES}u\n#define EVERY_STEP {EVERY_STEP}u\n"
@@ -34,19 +34,24 @@ __forceinline__ u32 scramble(u32 x) {
 struct Thread {
     u32 state, signature, seed, step, shared_words;
     const u64 *masks;
-    /* Each call of keep() in a step is a "site". A planted fault changes the values at the sites in `spoiled`. */
+    /* Each call of plant() in a step is a "site". A planted fault changes the values at the sites in `spoiled`. */
     u32 site;
     u64 spoiled, fault_keep, fault_flip;
+    /* For the caches: this block's slice of global memory, and the wrong words that the L2 cache gave this thread. */
+    u32 *slice, slice_words, l2_errors;
 
     __forceinline__ u32 draw() { return scramble(state = state * 0x2c9277b5u + 0xac564b05u); }
     __forceinline__ void fold(u32 bits) { signature = __funnelshift_l(signature, signature, 13) * 0x9e3779b1u + bits; }
+    template <typename Word> __forceinline__ Word plant(Word value) {
+        return spoiled >> site++ & 1 ? (value & (Word)fault_keep) ^ (Word)fault_flip : value;
+    }
     __forceinline__ u32 keep(u32 value) {
-        if (spoiled >> site++ & 1) value = (value & (u32)fault_keep) ^ (u32)fault_flip;
+        value = plant(value);
         fold(value);
         return value;
     }
     __forceinline__ u64 keep(u64 value) {
-        if (spoiled >> site++ & 1) value = (value & fault_keep) ^ fault_flip;
+        value = plant(value);
         fold((u32)value);
         fold((u32)(value >> 32));
         return value;
@@ -72,12 +77,15 @@ __forceinline__ u64 nanoseconds() {
 /* Only the first `counted` threads add to the block's signature, so the host's reference needs only one warp. */
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 vote(const u64 *masks, u64 *columns, u64 seed, u64 first_regime, u64 steps, u64 counted, u64 shared_words,
+     u32 *slices, u64 slice_count, u64 slice_words,
      u64 fault_sm, u64 fault_thread, u64 fault_step, u64 fault_sites, u64 fault_keep, u64 fault_flip) {
     u32 sm;
     asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
     bool faulty = sm == (u32)fault_sm && threadIdx.x == (u32)fault_thread;
     u32 start = scramble(scramble((u32)seed + threadIdx.x * 0x9e3779b1u) * 0xc2b2ae35u);
-    Thread t = {start, 0, (u32)seed, 0, (u32)shared_words, masks, 0, 0, fault_keep, fault_flip};
+    u32 *slice = slices + ((u32)seed % (u32)slice_count + blockIdx.x) % (u32)slice_count * slice_words;
+    Thread t = {start, 0, (u32)seed, 0, (u32)shared_words, masks, 0, 0, fault_keep, fault_flip,
+                slice, (u32)slice_words, 0};
     Unit unit(t);
     u64 *row = columns + blockIdx.x;
     __syncthreads();
@@ -91,6 +99,7 @@ vote(const u64 *masks, u64 *columns, u64 seed, u64 first_regime, u64 steps, u64 
     }
     __syncthreads();
     if (threadIdx.x == 0) row[2 * gridDim.x] = nanoseconds() - row[2 * gridDim.x], row[3 * gridDim.x] = t.site;
+    if (t.l2_errors) atomicAdd(row + 4 * gridDim.x, (u64)t.l2_errors);
     t.fold(t.state);
     /* Add up the threads' signatures in the L2 cache, outside the SM under test. Any wrong bit changes the sum. */
     u64 term = ((u64)threadIdx.x << 32 | t.signature) * 0xbf58476d1ce4e5b9ull;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -9,8 +10,9 @@ from random import Random
 from typing import NamedTuple
 
 from .._hardware.compute import Compute
-from . import kernels
+from . import caches, kernels
 from .numbers import REGIMES
+from .record import L1_CACHE, L2_CACHE
 from .units import units_of
 
 MAX_LAUNCHES = 1024  # The results buffer has room for this many launches.
@@ -56,6 +58,7 @@ class BlockResults(NamedTuple):
     sms: list[int]
     nanoseconds: list[int]
     sites: list[int]  # how many operands and results one step adds to the checksum
+    l2_errors: list[int]  # how many wrong words the block read from the L2 cache
 
     def _all_equal(self, signature: int) -> bool:
         return self.signatures.count(signature) == len(self.signatures)
@@ -72,6 +75,13 @@ class BlockResults(NamedTuple):
             return set()
         return {sm for sm, signature in zip(self.sms, self.signatures) if signature != majority}
 
+    def readers_of_l2_errors(self) -> set[int]:
+        return set(itertools.compress(self.sms, self.l2_errors))
+
+    def sms_that_show_a_fault(self, unit: str) -> set[int]:
+        """Return the SMs in whose results a fault of this unit shows."""
+        return self.readers_of_l2_errors() if unit == L2_CACHE else self.outvoted_sms(self.majority())
+
 
 class VoteLauncher:
     """Compiles and launches the vote's kernels: one for each wanted unit (kind of work) that this GPU supports."""
@@ -85,12 +95,22 @@ class VoteLauncher:
         self._kernels = dict(zip(self.units, compute.kernel_from_each(sources, kernels.NAME)))
         self.regimes = {name: unit.regimes(Random(f"{seed}/{name}")) for name, unit in self.units.items()}
         self._bytes_per_launch = 8 * len(kernels.COLUMNS) * self.sm_count
-        # One allocation holds the results of all launches, followed by each kernel's table of operand masks.
+        self.slice_bytes = {
+            L1_CACHE: caches.l1_slice_bytes(self.shared_bytes),
+            L2_CACHE: caches.l2_slice_bytes(compute.cache_bytes, self.sm_count),
+        }
+        self._slice_count = caches.SLICES_PER_SM * self.sm_count
+        # One allocation holds the caches' slices, the results of all launches, and each kernel's operand masks.
+        slices_bytes = self._slice_count * max((self.slice_bytes.get(name, 0) for name in self.units), default=0)
         results_bytes = MAX_LAUNCHES * self._bytes_per_launch
-        self._results = compute.allocate(results_bytes + len(self.units) * _REGIME_TABLE.size)
+        self._slices = compute.allocate(slices_bytes + results_bytes + len(self.units) * _REGIME_TABLE.size)
+        self._results = self._slices + slices_bytes
         self._tables: dict[str, int] = {}
         for index, (name, regimes) in enumerate(self.regimes.items()):
-            self._kernels[name].allow_shared_memory(self.shared_bytes)
+            if name == L1_CACHE:
+                self._kernels[name].prefer_l1_cache()
+            else:
+                self._kernels[name].allow_shared_memory(self.shared_bytes)
             self._tables[name] = self._results + results_bytes + index * _REGIME_TABLE.size
             words = [word for regime in regimes for mask in regime for word in mask]
             compute.write(self._tables[name], _REGIME_TABLE.pack(*words))
@@ -113,9 +133,13 @@ class VoteLauncher:
                     launch.steps,
                     launch.counted_threads,
                     self.shared_bytes // 4,
+                    self._slices,
+                    self._slice_count,
+                    self.slice_bytes.get(launch.unit, 0) // 4,
                     *launch.fault,
                 )
-                self._kernels[launch.unit].launch(self.sm_count, kernels.THREADS, arguments, self.shared_bytes)
+                shared_bytes = caches.L1_BLOCK_SHARED_BYTES if launch.unit == L1_CACHE else self.shared_bytes
+                self._kernels[launch.unit].launch(self.sm_count, kernels.THREADS, arguments, shared_bytes)
 
         compute.zero(self._results, size)
         wait_for_seconds = compute.start_timer(queue)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-INTEGER = "integer"
+INTEGER, L1_CACHE, L2_CACHE = "integer", "l1_cache", "l2_cache"
 # The name of each kind of work, and how a finding's message writes that name.
 LABELS = {
     INTEGER: "integer",
@@ -23,6 +23,8 @@ LABELS = {
     "atomic": "atomic",
     "registers": "register-file",
     "shared_memory": "shared-memory",
+    L1_CACHE: "L1-cache",
+    L2_CACHE: "L2-cache",
 }
 
 
@@ -32,17 +34,32 @@ def label(unit: str) -> str:
 
 
 class Drill(TypedDict):
-    """One kind of work on one SM, such as FP32 on SM 7. In a drill, this is where the fault is planted."""
+    """Where a drill plants its fault."""
+
+    sm: int | None  # None for the L2 cache, which belongs to no SM
+    unit: str
+
+
+class SmUnit(TypedDict):
+    """One kind of work on one SM, such as FP32 on SM 7."""
 
     sm: int
     unit: str
 
 
-class WrongSm(Drill):
+class WrongSm(SmUnit):
     rounds: int
 
 
-class SlowSm(Drill):
+class WrongL2(TypedDict):
+    """The wrong words that came out of the L2 cache."""
+
+    words: int
+    rounds: int
+    read_by: list[int]  # the SMs that read them
+
+
+class SlowSm(SmUnit):
     percent: float  # how much longer this SM takes than the median SM, in the work where the gap is largest
 
 
@@ -61,5 +78,6 @@ class VoteResult(TypedDict, total=False):
     rounds_without_majority: dict[str, int] | None
     wrong_sms: list[WrongSm] | None  # the first few, in order of SM number
     wrong_sm_count: int | None
+    wrong_l2: WrongL2 | None  # None if no word was wrong
     slow_sms: list[SlowSm] | None  # the slowest first
     digests: dict[str, str] | None  # for each kind of work, a hash of the majority's results, for comparing GPUs

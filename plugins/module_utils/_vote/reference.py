@@ -1,6 +1,6 @@
 """Computes on the CPU the exact results of one warp of the vote. This reveals a fault that all SMs share.
 
-Each function here repeats the kernel of the same name in kernels.py or tensor_cores.py, operation for operation.
+Each function here repeats the kernel of the same name in kernels.py, caches.py or tensor_cores.py, step by step.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import struct
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from . import tensor_cores
+from . import caches, tensor_cores
 from .kernels import REGISTERS, THREADS
 from .numbers import FP16, FP32, FP64, Float, Regime
 from .tensor_cores import Instruction
@@ -187,6 +187,12 @@ def register_file(warp: Warp) -> None:
 def shared_memory(warp: Warp) -> None:
     key, flip = _scramble(warp.seed + warp.step // 2) * 0xC2B2AE35, -(warp.step & 1)
     for last in range(THREADS - 1, warp.shared_words, THREADS):
+        warp.keep(_scramble((last - lane) * 0x9E3779B1 + key) ^ flip for lane in LANES)
+
+
+def l1_cache(warp: Warp) -> None:
+    key, flip = _scramble(warp.seed) * 0xC2B2AE35, -(warp.step // caches.L1_READS_PER_WRITE & 1)
+    for last in range(THREADS - 1, caches.l1_slice_bytes(4 * warp.shared_words) // 4, THREADS):
         warp.keep(_scramble((last - lane) * 0x9E3779B1 + key) ^ flip for lane in LANES)
 
 

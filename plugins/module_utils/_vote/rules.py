@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from .._core.finding import Check, Finding
 from .._core.units import plural
-from .record import INTEGER, VoteResult, WrongSm, label
+from .record import INTEGER, L1_CACHE, VoteResult, WrongSm, label
 
 _MAX_NAMED = 3
 
@@ -45,6 +45,21 @@ def wrong_sms(result: VoteResult, check: Check, when: str = "") -> Finding | Non
     if count > len(phrases):
         phrases.append(f"{count:,} SMs are wrong in all")
     return check.fail(f"{'; '.join(phrases)} ({when}seed {result['seed']}).", measured=count, limit=0)
+
+
+def wrong_l2(result: VoteResult, check: Check, when: str = "") -> Finding | None:
+    """Return a failure if the L2 cache gave wrong words, or None.
+
+    An SM reads the cache through its own load unit, and compares in integers. So the cache is not blamed if only SMs
+    that are wrong in those two ways saw the words.
+    """
+    unsound = {wrong["sm"] for wrong in result["wrong_sms"] or () if wrong["unit"] in (INTEGER, L1_CACHE)}
+    if not (wrong := result["wrong_l2"]) or unsound.issuperset(wrong["read_by"]):
+        return None
+    how_often = f"{wrong['rounds']:,} of {plural(result['rounds'] or 0, 'round')}"
+    readers = f"SM {wrong['read_by'][0]}" if len(wrong["read_by"]) == 1 else f"{len(wrong['read_by'])} SMs"
+    message = f"The L2 cache gives {plural(wrong['words'], 'wrong word')} to {readers} in {how_often}"
+    return check.fail(f"{message} ({when}seed {result['seed']}).", measured=wrong["words"], limit=0)
 
 
 def no_majority(result: VoteResult, check: Check, when: str = "") -> Finding | None:

@@ -8,15 +8,16 @@ from random import Random
 from typing import NamedTuple
 
 from .._hardware.compute import CompileTarget
-from . import kernels, numbers, reference, tensor_cores
+from . import caches, kernels, numbers, reference, tensor_cores
 from .numbers import Float, Regime
-from .record import INTEGER, LABELS
+from .record import INTEGER, L1_CACHE, L2_CACHE, LABELS
 from .tensor_cores import Instruction
 
 _WITH_FP64_TENSOR_CORES = (80, 90, 100)
 # On these architectures, the mma instruction multiplies in FP8. On the others, the compiler converts to FP16 first.
 _WITH_FP8_IN_MMA = (89, 120, 121)
 _FIRST_WITH_FP16 = 53
+_FIRST_WITH_L1_IN_SHARED_MEMORY = 70
 
 
 class Unit(NamedTuple):
@@ -29,6 +30,7 @@ class Unit(NamedTuple):
     regimes: Callable[[Random], list[Regime]] = numbers.integer_regimes
     bits: int = 32
     emulated: bool = False  # The compiler may use other instructions, so the intended hardware may go untested.
+    timed: bool = True  # False if sound SMs differ in speed, as they do in their distance from the L2 cache
 
 
 def _floating(kind: str, form: Float) -> Unit:
@@ -103,8 +105,13 @@ def units_of(target: CompileTarget) -> dict[str, Unit]:
         "atomic": Unit(kernels.ATOMIC, reference.atomic, steps=128),
         "registers": Unit(kernels.REGISTER_FILE, reference.register_file, steps=64, reference_steps=2),
         "shared_memory": Unit(kernels.SHARED_MEMORY, reference.shared_memory, steps=32, reference_steps=2),
+        # Its kernel compares each word itself, which leaves the CPU nothing to check.
+        L2_CACHE: Unit(caches.L2_CACHE, None, steps=8, bits=64, timed=False),
         **_tensor_units(target),
     }
+    if target.architecture >= _FIRST_WITH_L1_IN_SHARED_MEMORY:
+        steps = 2 * caches.L1_READS_PER_WRITE
+        units[L1_CACHE] = Unit(caches.L1_CACHE, reference.l1_cache, steps=steps, reference_steps=1, timed=False)
     if target.architecture >= _FIRST_WITH_FP16:
         units["fp16"] = _floating("f16x2", numbers.FP16)
     return {name: units[name] for name in LABELS if name in units}

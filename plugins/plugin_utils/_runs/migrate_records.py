@@ -28,7 +28,8 @@ _PARAMETERS: dict[str, Json] = {
 }
 # The keys that release 1.2.0 did not write, by probe and then by the part of the record that holds them.
 _NEW_KEYS: dict[str, dict[str, Json]] = {
-    "compute": {"gpus": {"emulated_units": None}},
+    "compute": {"gpus": dict.fromkeys(("emulated_units", "wrong_l2"))},
+    "stress": {"hot_votes": {"wrong_l2": None}},
     "internode": {
         "node": dict.fromkeys(("plugin", "partners_network")),
         "ports": {"lacks_gpu_direct": None},
@@ -100,6 +101,8 @@ def migrate_parameters(probe: str, parameters: Json) -> None:
 def _entries_at(place: str, record: Json) -> list[Json]:
     if place == "trials":
         return [trial for pair in record.get("pairs", ()) for trial in pair["trials"]]
+    if place == "hot_votes":
+        return [gpu["hot_vote"] for gpu in record["gpus"] if gpu.get("hot_vote")]
     return [record["node"]] if place == "node" else list(record.get(place, ()))
 
 

@@ -41,6 +41,10 @@ class _CudaKernel:
         attribute = self._driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         self._driver.funcSetAttribute(self._function.ptr, attribute, size_bytes)
 
+    def prefer_l1_cache(self) -> None:
+        attribute = self._driver.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+        self._driver.funcSetAttribute(self._function.ptr, attribute, 0)
+
 
 class _EventTimer:
     """Times work with two CUDA events, one queued before the work and one after."""

@@ -11,7 +11,7 @@ from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements
 from ..._core.units import plural
 from ..._core.untyped import Json
-from ..._vote.record import LABELS, Drill
+from ..._vote.record import L2_CACHE, LABELS, Drill
 from . import record, rules
 from .record import ComputeGpu, ComputeParameters
 from .worker import compare_sms
@@ -30,21 +30,31 @@ def _parse_units(given: object) -> list[str]:
     return [unit for unit in LABELS if named & {unit, "all"}]
 
 
+def _parse_drill(entry: object) -> tuple[int | None, str]:
+    if isinstance(entry, Mapping) and "unit" in entry:
+        unit = parse_choice(entry["unit"], "unit", LABELS)
+        keys = {key for key, value in entry.items() if value is not None}
+        if unit == L2_CACHE and keys == {"unit"}:
+            return None, unit
+        if unit != L2_CACHE and keys == {"sm", "unit"}:
+            return parse_integer(entry["sm"], "inject's sm", most=9999), unit
+    raise BadInput(
+        f"inject has {shown(entry)}; each entry is like {{sm: 87, unit: fp32}}, "
+        f"or {{unit: {L2_CACHE}}}, which belongs to no SM."
+    )
+
+
 def _parse_inject(given: object, units: list[str], rounds: int) -> list[Drill]:
     entries = as_list(given or None)
     if len(entries) > _MAX_INJECTED:
         raise BadInput(f"inject has {len(entries)} entries; the most is {_MAX_INJECTED}.")
-    faults = set()
-    for entry in entries:
-        if not isinstance(entry, Mapping) or set(entry) != {"sm", "unit"}:
-            raise BadInput(f"inject has {shown(entry)}; each entry is like {{sm: 87, unit: fp32}}.")
-        faults.add((parse_integer(entry["sm"], "inject's sm", most=9999), parse_choice(entry["unit"], "unit", LABELS)))
+    faults = set(map(_parse_drill, entries))
     for unit, count in Counter(unit for _sm, unit in faults).items():
         if unit not in units:
             raise BadInput(f"inject names the unit {unit}, which units leaves out.")
         if count > rounds:
             raise BadInput(f"inject names {count} SMs for the unit {unit}. They take turns, so give that many rounds.")
-    return [{"sm": sm, "unit": unit} for sm, unit in sorted(faults)]
+    return [{"sm": sm, "unit": unit} for sm, unit in sorted(faults, key=lambda fault: (fault[0] or 0, fault[1]))]
 
 
 def parse(options: Json) -> ComputeParameters:

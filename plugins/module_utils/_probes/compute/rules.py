@@ -1,4 +1,4 @@
-"""The compute probe's rules: wrong SMs, slow SMs, and a whole GPU whose results are wrong.
+"""The compute probe's rules: wrong SMs, slow SMs, a wrong L2 cache, and a whole GPU whose results are wrong.
 
 All SMs do the same work, and the majority's result counts as right ("the vote"). That misses a fault that all SMs
 share, so the results are also compared with the host CPU's, and with those of other GPUs of the same model.
@@ -14,7 +14,7 @@ from ..._core.repair import NO_REPAIR, RESET, SERVICE
 from ..._core.threshold import Limits
 from ..._core.units import plural
 from ..._vote import rules as vote
-from ..._vote.record import label
+from ..._vote.record import L2_CACHE, label
 from ..._vote.rules import in_words
 from .record import SLOW_FAIL, SLOW_WARN, SLOWNESS, ComputeGpu, ComputeParameters, ComputeView
 
@@ -30,6 +30,14 @@ WRONG_SM = Check(
     repair=SERVICE,
     stops_jobs=True,
 )
+WRONG_L2 = Check(
+    "compute.wrong_l2",
+    "fail: a word that was written to the L2 cache reads back wrong",
+    "All SMs reach the GPU's memory through that cache, so any job's data may be wrong without notice.",
+    _RETURN,
+    repair=SERVICE,
+    stops_jobs=True,
+)
 WRONG_EVERYWHERE = Check(
     "compute.wrong_everywhere",
     "fail: most SMs differ from the host's exact results, or from each other",
@@ -40,7 +48,7 @@ WRONG_EVERYWHERE = Check(
 )
 SELF_CHECK = Check(
     "compute.self_check",
-    "error: a bit that was flipped on purpose was not traced to its SM",
+    "error: a bit that was flipped on purpose was not traced to its SM or to the L2 cache",
     "A test that cannot see a fault proves nothing.",
     "Retest. If it happens again, suspect the GPU or its driver.",
     repair=NO_REPAIR,
@@ -79,21 +87,31 @@ NOT_JUDGED = Check(
 )
 
 
+def _as_a_drill(finding: Finding) -> Finding:
+    message = f"Drill: {finding['message']}"
+    return {**finding, "message": message, "action": "None: inject planted this fault.", "repair": []}
+
+
 def _wrong_sms(gpu: ComputeGpu, parameters: ComputeParameters) -> Iterator[Finding | None]:
     """Report the SMs whose results differ from the majority's, and any fault planted by `inject` that was missed."""
     outvoted = {(wrong["sm"], wrong["unit"]) for wrong in gpu["wrong_sms"] or ()}
-    planted = {(fault["sm"], fault["unit"]) for fault in parameters["inject"]}
+    planted = {(fault["sm"], fault["unit"]) for fault in parameters["inject"] if fault["unit"] != L2_CACHE}
     finding = vote.wrong_sms(gpu, WRONG_SM)
     if finding and outvoted == planted and gpu["wrong_sm_count"] == len({sm for sm, _unit in planted}):
-        finding = {
-            **finding,
-            "message": f"Drill: {finding['message']}",
-            "action": "None: inject planted this fault.",
-            "repair": [],
-        }
+        finding = _as_a_drill(finding)
     yield finding
     if gpu["tested"] and outvoted < planted:
         yield SELF_CHECK.error("A fault that inject planted was not traced to its SM.")
+
+
+def _wrong_l2(gpu: ComputeGpu, parameters: ComputeParameters) -> Finding | None:
+    finding = vote.wrong_l2(gpu, WRONG_L2)
+    if not any(fault["unit"] == L2_CACHE for fault in parameters["inject"]):
+        return finding
+    if gpu["tested"] and not gpu["wrong_l2"]:
+        return SELF_CHECK.error("A fault that inject planted in the L2 cache was not noticed.")
+    # A drill spoils one word in each round. Any more are a real fault.
+    return _as_a_drill(finding) if finding and finding["measured"] == gpu["rounds"] else finding
 
 
 def _slow_sms(gpu: ComputeGpu, view: ComputeView) -> Finding | None:
@@ -170,6 +188,7 @@ def judge(gpu: ComputeGpu, view: ComputeView, limits: Limits) -> Iterator[Findin
     if not gpu["rounds"]:
         return
     yield from _wrong_sms(gpu, view.parameters)
+    yield _wrong_l2(gpu, view.parameters)
     if no_majority := vote.no_majority(gpu, WRONG_EVERYWHERE):
         yield no_majority
     elif units := gpu["unlike_the_host_in"]:

@@ -132,6 +132,15 @@ HOT_SM = Check(
     may_follow_heat=True,
     stops_jobs=True,
 )
+HOT_L2 = Check(
+    "stress.hot_l2",
+    "fail: a word that was written to the L2 cache reads back wrong, while the card is hot",
+    "A marginal cell may fail only at the heat and voltage of a real job.",
+    _CHECK_COOLING,
+    repair=SERVICE,
+    may_follow_heat=True,
+    stops_jobs=True,
+)
 
 
 def _judge_precision(
@@ -222,6 +231,7 @@ def _judge_hot_tests(gpu: StressGpu) -> Iterator[Finding | None]:
             yield SELF_CHECK.error("A bit flipped on purpose in memory was not noticed.")
     if result := gpu["hot_vote"]:
         yield vote.wrong_sms(result, HOT_SM, _AT_FULL_HEAT)
+        yield vote.wrong_l2(result, HOT_L2, _AT_FULL_HEAT)
         if no_majority := vote.no_majority(result, HOT_SM, _AT_FULL_HEAT):
             yield no_majority
         else:

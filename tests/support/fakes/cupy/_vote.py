@@ -36,11 +36,17 @@ def _exact(launch, unit, masks, seed, steps, shared_words):
     return _product("._vote.reference").signature(unit.reference, regimes, seed, shared_words)
 
 
-def run(launch, masks, columns, seed, first_regime, steps, counted, shared_words, fault_sm, _thread, _step, sites, *_):
+def run(launch, masks, columns, seed, first_regime, steps, counted, shared_words, *more):
+    slices, slice_count, slice_words, fault_sm, _thread, _step, sites, *_ = more
     spec, blocks = launch.spec, launch.threads // _THREADS
     name, unit = _unit(launch.source, launch.architecture)
-    if (launch.shared_bytes, 4 * shared_words) != (spec["attributes"]["MaxSharedMemoryPerBlockOptin"],) * 2:
+    most_shared = spec["attributes"]["MaxSharedMemoryPerBlockOptin"]
+    fits_once = 4096 < launch.shared_bytes <= 7168 if name == "l1_cache" else launch.shared_bytes == most_shared
+    if not fits_once or 4 * shared_words != most_shared:
         raise Misuse("Two blocks would fit on one SM")
+    if slice_count < blocks or name.endswith("_cache") != bool(slice_words):
+        raise Misuse("Two blocks would share a slice, or a cache has none")
+    launch.address(slices, 4 * slice_count * slice_words)
     if any(launch.read(columns, 8 * blocks)) or sites >> _SITES:
         raise Misuse("The signatures do not start at zero, or the fault is at no site")
     launch.address(masks, 48 * _REGIMES)
@@ -62,10 +68,13 @@ def run(launch, masks, columns, seed, first_regime, steps, counted, shared_words
         if name in fault["units"] and is_a_round and launch.device.rounds[name] % fault.get("every", 1) == 0
         if launch.device.is_hot or not fault.get("when_hot")
     }
-    if not spec["blind"]:
+    l2_errors = [spec["l2_errors"].get(str(sm), 0) if is_a_round and name == "l2_cache" else 0 for sm in sms]
+    if name == "l2_cache" and fault_sm in sms and not spec["blind"]:
+        l2_errors[sms.index(fault_sm)] += 1
+    elif not spec["blind"]:
         wrong.add(fault_sm)
     signatures = [signature ^ (sm + 1) << 1 if sm in wrong else signature for sm in sms]
     nanoseconds = [int(160_000 * spec["slow_sms"].get(str(sm), 1)) + sm for sm in sms]
     site_counts = [_SITES for _ in sms]
-    launch.write(columns, struct.pack(f"<{4 * blocks}Q", *signatures, *sms, *nanoseconds, *site_counts))
+    launch.write(columns, struct.pack(f"<{5 * blocks}Q", *signatures, *sms, *nanoseconds, *site_counts, *l2_errors))
     launch.device.spend(160e-6)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.compute import CompileTarget
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote import numbers, reference
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote import caches, numbers, reference
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.units import units_of
 
 HOPPER = units_of(CompileTarget(90, native=True))
@@ -80,6 +80,23 @@ def test_a_wrong_bit_in_any_value_reaches_the_signature(name, monkeypatch):
     sound = signature(None)
     assert signature(None) == sound
     assert sound not in [signature(call) for call in range(len(calls))]
+
+
+@pytest.mark.parametrize(
+    ("sms", "shared_kib", "l1_kib", "l2_mib"),
+    [
+        (80, 96, 128, 6),
+        (40, 64, 64, 4),
+        (108, 163, 192, 40),
+        (14, 163, 192, 5),
+        (58, 99, 128, 48),
+        (148, 227, 256, 126),
+    ],
+    ids=["V100", "T4", "A100", "A100 MIG 1g", "L4", "B200"],
+)
+def test_the_slices_fill_much_of_each_cache_and_fit_in_it(sms, shared_kib, l1_kib, l2_mib):
+    assert 0.6 < caches.l1_slice_bytes(shared_kib << 10) / (l1_kib << 10) < 0.9
+    assert 0.4 < sms * caches.l2_slice_bytes(l2_mib << 20, sms) / (l2_mib << 20) <= 0.5
 
 
 def test_each_architecture_gets_the_tensor_cores_that_it_has():

@@ -1,5 +1,6 @@
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.compute.probe import COMPUTE
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._vote.record import LABELS
@@ -136,6 +137,53 @@ def test_drills_in_one_unit_take_turns_and_a_real_fault_is_not_called_a_drill(no
 def test_a_drill_on_an_sm_that_is_not_there_is_refused(node):
     found = record("compute", node, inject=[{"sm": 132, "unit": "integer"}])
     assert "SMs are 0 to 131" in finding(found, "input.invalid")["message"]
+
+
+CACHES = {"units": ["integer", "l1_cache", "l2_cache"], "rounds": 4, "seed": 7}
+
+
+def test_the_l1_cache_is_blamed_on_its_sm_and_the_l2_cache_on_none(make_node):
+    node = make_node(4)
+    node.gpus[0].wrong_sms = [{"sm": 5, "units": ["l1_cache"]}]
+    node.gpus[1].l2_errors = {5: 2, 90: 1}
+    # An SM that compares wrongly sees wrong words in a sound cache. It hides none that other SMs see.
+    for gpu, errors in zip(node.gpus[2:], ({5: 1}, {5: 1, 6: 1})):
+        gpu.wrong_sms, gpu.l2_errors = [{"sm": 5, "units": ["integer"]}], errors
+    found = record("compute", node, **CACHES)
+    said = [[each["message"] for each in found["findings"] if each["gpu"] == gpu.address] for gpu in node.gpus]
+    integers = "SM 5 gives wrong integer results in 4 of 4 rounds (seed 7)."
+    assert said == [
+        ["SM 5 gives wrong L1-cache results in 4 of 4 rounds (seed 7)."],
+        ["The L2 cache gives 12 wrong words to 2 SMs in 4 of 4 rounds (seed 7)."],
+        [integers],
+        [integers, "The L2 cache gives 8 wrong words to 2 SMs in 4 of 4 rounds (seed 7)."],
+    ]
+    assert (statuses(found), found["gpus"][1]["wrong_sm_count"]) == (["fail"] * 4, 0)
+
+
+def test_a_drill_in_the_l2_cache_names_no_sm_and_a_blind_check_is_no_pass(make_node):
+    node = make_node(2)
+    node.gpus[1].blind = True
+    found = record("compute", node, inject={"unit": "l2_cache"}, **CACHES)
+    assert (checks(found), statuses(found)) == (
+        [("compute.self_check", "error"), ("compute.wrong_l2", "fail")],
+        ["fail", "error"],
+    )
+    assert finding(found, "compute.wrong_l2")["message"].startswith("Drill: The L2 cache gives 4 wrong words to ")
+    assert found["gpus"][1]["unnoticed_in"] == CACHES["units"]
+    found["gpus"][0]["wrong_l2"]["words"] += 1
+    assert "Drill" not in finding(judge_record(COMPUTE, found, {}, {}), "compute.wrong_l2")["message"]
+
+
+@pytest.mark.parametrize("drill", [{"sm": 3, "unit": "l2_cache"}, {"unit": "l1_cache"}, {"sm": 3}])
+def test_a_drill_names_an_sm_unless_it_is_in_the_l2_cache(drill):
+    with pytest.raises(BadInput, match="belongs to no SM"):
+        COMPUTE.parameters({"inject": drill})
+
+
+def test_an_sm_that_is_far_from_the_l2_cache_is_not_slow(node):
+    node.gpu.slow_sms = {12: 2}
+    assert checks(record("compute", node, units=["l1_cache", "l2_cache"])) == []
 
 
 def test_what_was_found_before_a_crash_is_kept(node):

@@ -82,6 +82,11 @@ def test_an_sm_that_is_wrong_only_when_hot_is_named(node):
     assert found["findings"][0]["message"].endswith("rounds (at full heat, seed 5).")
 
 
+def test_the_l2_cache_is_checked_while_hot(node):
+    node.gpu.l2_errors = {9: 1}
+    assert checks(record("stress", node, precisions="fp16", duration="0.1s")) == [("stress.hot_l2", "fail")]
+
+
 def test_a_bad_bit_in_the_free_memory_is_found_however_short_the_test(node):
     node.gpu.stuck_at_zero = [((70 << 30) + 4 * word, 3) for word in range(32)]
     found = record("stress", node, precisions="fp16", duration="0.1s")
