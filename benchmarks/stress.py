@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.products import MatrixBuffers, Products
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.health.probe import HEALTH
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.probe import STRESS
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import MatrixBuffers, Products
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from benchmarks.common import Table, first_gpu, isolated
 

@@ -5,7 +5,7 @@ import ctypes
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.copier import CopyBatch, VerifiedCopier
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.copier import CopyBatch, VerifiedCopier
 from benchmarks.common import isolated
 
 

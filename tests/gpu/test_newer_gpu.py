@@ -1,6 +1,6 @@
 """The real kernels by way of PTX, as on a GPU that NVRTC does not know."""
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.pcie.copier import CopyBatch
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.copier import CopyBatch
 from benchmarks.common import isolated
 from tests.gpu.test_copies import wrong_bytes_by_copy
 from tests.support.kernel_checks import differences_from_reference, stress_catches_faults

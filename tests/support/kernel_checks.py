@@ -6,13 +6,13 @@ from random import Random
 import numpy as np
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.precisions import PRECISIONS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.products import MatrixBuffers, Products
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns import kernels
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.cuda_backend import CudaBackend
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.region import Pass, Pattern, Region
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest import opencl, suites
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.opencl import OpenClBackend
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import MatrixBuffers, Products
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.schedule import PRECISIONS
 from tests.support.fakes._patterns import ONES, pattern_word, scramble
 
 SIZE = 3 << 20  # not a power of two

@@ -103,11 +103,14 @@ def exercise(runtime: dict, *, cublas: bool) -> None:
     assert "_worker.child" in report["imported"]
     assert report["nvrtc"] == {12: [12, 8], 13: [13, 0]}[runtime["cuda"]]
     if cublas:  # Compiling once for each CUDA is enough.
-        folders = ("_patterns", "_probes.p2p", "_probes.stress", "_probes.uvm")
+        folders = ("_patterns", "_probes.p2p", "_probes.uvm")
         for name in (
             *(f"{folder}.kernels" for folder in folders),
             "_hardware.copy_kernels",
+            "_loads.product_kernels",
             "_vote.fp64",
+            "_vote.l1_cache",
+            "_vote.l2_cache",
             "_vote.tensor_fp16",
         ):
             assert {{12: "70", 13: "75"}[runtime["cuda"]], "90", "120"} <= set(report["compiled"][name])

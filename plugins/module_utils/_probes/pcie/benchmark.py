@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..._core.units import KIB, MIB
 from ..._hardware.compute import Compute
-from .copier import CopyBatch, VerifiedCopier
+from ..._loads.copier import CopyBatch, VerifiedCopier
 from .record import PcieMeasurements
 
 _LATENCY = CopyBatch(64 * KIB, copies=100)

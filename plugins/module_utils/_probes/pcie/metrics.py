@@ -11,10 +11,11 @@ from ..._core.record import Bounds
 from ..._core.threshold import Limits, Threshold, floor_percentage, gigabytes_a_second
 from ..._core.units import MIB
 from ..._hardware.pci.links import Hop, line_rate_gbs
+from ..._loads.copier import Direction
 from ..._rules.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH
 from ..._rules.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE
 from ..._rules.peaks import PEAK_POWER, PEAK_TEMPERATURE
-from .record import Direction, PcieGpu, PcieParameters, PcieView, pcie_hops
+from .record import PcieGpu, PcieParameters, PcieView, pcie_hops
 
 MIN_H2D: Threshold[float | None] = Threshold("min_h2d_gbs", gigabytes_a_second, None, "Host-to-device copy rate.")
 MIN_D2H: Threshold[float | None] = Threshold("min_d2h_gbs", gigabytes_a_second, None, "Device-to-host copy rate.")

@@ -6,7 +6,7 @@ A *hop* is one PCIe link on the path from a GPU to its root port. h2d is host to
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal, TypedDict, get_args
+from typing import TypedDict
 
 from ..._core.finding import Finding, affects_verdict, worst
 from ..._core.panel import Panel, PathHop, PathPanel
@@ -15,9 +15,6 @@ from ..._core.telemetry import Clocks, Sampled
 from ..._hardware.pci.links import Hop, hop_name
 from ..._rules.expectations import MaxPcieLink
 from ..._rules.peaks import chart_panel
-
-Direction = Literal["h2d", "d2h"]
-DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 
 
 class PcieParameters(TypedDict):

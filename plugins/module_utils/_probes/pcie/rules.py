@@ -13,6 +13,7 @@ from ..._core.subject import gpu_subject
 from ..._core.threshold import Limits
 from ..._core.units import format_duration, plural
 from ..._hardware.pci.links import Hop, hop_name
+from ..._loads.copier import DIRECTIONS, Direction
 from ..._rules.controller_checks import GROWTH
 from ..._rules.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH, unexpected_link
 from ..._rules.pcie_errors import (
@@ -26,7 +27,7 @@ from ..._rules.pcie_errors import (
 )
 from . import metrics
 from .metrics import COPY_RATES, rate_to_reach_gbs, why_not_at_line_rate
-from .record import DIRECTIONS, Direction, PcieGpu, PcieView, pcie_hops
+from .record import PcieGpu, PcieView, pcie_hops
 
 _DIRECTION_IN_WORDS: dict[Direction, str] = {"h2d": "Host-to-device", "d2h": "Device-to-host"}
 _TOO_SMALL_A_SLOT = (

@@ -17,12 +17,13 @@ from ..._hardware.device import Device
 from ..._hardware.drivers import open_compute
 from ..._hardware.pci import sysfs
 from ..._hardware.pci.watch import PathWatch
+from ..._loads.copier import Direction
 from ..._worker import sampler
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
 from . import metrics
 from .benchmark import CopyBenchmark, OneWay, buffer_bytes
-from .record import Direction, PcieMeasurements, PcieParameters
+from .record import PcieMeasurements, PcieParameters
 
 
 def _bind_to_local_cpus(endpoint: sysfs.PciDevice) -> PcieMeasurements:

@@ -11,9 +11,9 @@ from ..._core.metric import Method, Metric, Platform, Series, floors
 from ..._core.record import Bounds
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, floor_percentage, in_unit, names_model
+from ..._loads.precisions import PRECISIONS
 from ..._rules.peaks import PEAK_POWER, PEAK_TEMPERATURE
 from .record import StressGpu, StressParameters, StressView
-from .schedule import PRECISIONS
 
 
 def _operations(tensor_fp16: int | None, fp32: int, fp64: int | None) -> dict[str, int | None]:

@@ -9,9 +9,11 @@ from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements
 from ..._core.units import format_duration
 from ..._core.untyped import Json
+from ..._loads.precisions import PRECISIONS
+from ..._loads.rules import MAX_SLOWDOWN
 from . import metrics, record, rules
 from .record import StressGpu, StressParameters
-from .schedule import PRECISIONS, SHORTEST_PERIOD_S, covers
+from .schedule import SHORTEST_PERIOD_S, covers
 from .worker import stress
 
 _LONGEST_S = 72 * 3600
@@ -71,7 +73,7 @@ STRESS: Probe[StressParameters] = Probe(
     ),
     judging=Judging(
         scopes=(Scope("gpu", StressGpu, rules.judge, metrics.METRICS, record.panels),),
-        thresholds=(rules.MAX_SLOWDOWN, metrics.CLOCK_WARN, metrics.CLOCK_FAIL, *metrics.FLOORS.values()),
+        thresholds=(MAX_SLOWDOWN, metrics.CLOCK_WARN, metrics.CLOCK_FAIL, *metrics.FLOORS.values()),
         needs_kernel_log=True,
     ),
     retest=Retest(

@@ -7,8 +7,8 @@ from typing import TypedDict
 
 from ..._core.panel import Fact, Panel
 from ..._core.record import LoadedGpu, View
-from ..._core.telemetry import ReadingSummary, Sampled
 from ..._core.units import format_bytes, plural, with_unit
+from ..._loads.record import HotMemoryResult, PrecisionResult, SensorSummary
 from ..._rules.peaks import chart_panel
 from ..._vote.record import VoteResult
 
@@ -21,34 +21,7 @@ class StressParameters(TypedDict):
     seed: int | None  # None in an old record, which did not save the seed
 
 
-class PrecisionResult(TypedDict):
-    tflops: float | None
-    matrix_order: int
-    matrix_depth: int | None
-    products: int
-    input_sets: int | None
-    duration_s: float
-    sm_mhz: float | None  # the mean SM clock while this precision ran; None if there were too few samples
-    wrong_words: int  # 32-bit words in which a matrix product differed from the first product of the same inputs
-    wrong_in_reference: int  # elements of such a first product that a recomputation without cuBLAS found wrong
-    self_check: bool | None  # whether a bit that was flipped on purpose was noticed; None if the precision never ran
-
-
-class HotWordError(TypedDict):
-    offset: int
-    expected: int
-    actual: int
-
-
-class HotMemoryResult(TypedDict):
-    tested_bytes: int
-    passes: float  # how many times the whole of `tested_bytes` was checked
-    bit_errors: int
-    first_error: HotWordError | None
-    self_check: bool
-
-
-class StressMeasurements(Sampled, total=False):
+class StressMeasurements(SensorSummary, total=False):
     fp16_tflops: float | None
     bf16_tflops: float | None
     tf32_tflops: float | None
@@ -59,12 +32,8 @@ class StressMeasurements(Sampled, total=False):
     compute_capability: str | None
     sm_count: int | None
     power_limit_w: float | None
-    sm_mhz: ReadingSummary | None
     max_sm_mhz: int | None
-    memory_temperature_c: ReadingSummary | None
-    least_margin_c: float | None
     overheated: bool | None
-    throttled_percent: dict[str, float] | None
     rests: int | None
     hot_memory: HotMemoryResult | None
     hot_vote: VoteResult | None

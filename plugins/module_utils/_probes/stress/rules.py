@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
 from ..._core.repair import NO_REPAIR, RESET, SERVICE
-from ..._core.telemetry import SLOWDOWNS
-from ..._core.threshold import Limits, Threshold, percentage
-from ..._core.units import plural
+from ..._core.threshold import Limits
+from ..._loads import rules as loads
+from ..._loads.record import PrecisionResult
+from ..._loads.rules import MAX_SLOWDOWN
 from ..._vote import rules as vote
 from .metrics import (
     CLOCK,
@@ -21,16 +22,10 @@ from .metrics import (
     peak_tflops,
     power_share,
 )
-from .record import PrecisionResult, StressGpu, StressView
+from .record import StressGpu, StressView
 
-_NEVER_TOLERATED = ("hardware_thermal", "power_brake")
-_CHECK_POWER = "Check the node's power supplies and the GPU's power cables, then retest."
 _CHECK_COOLING = "Check cooling, then retest. If it happens again, the GPU is a candidate for return."
 _AT_FULL_HEAT = "at full heat, "
-
-MAX_SLOWDOWN: Threshold[float] = Threshold(
-    "max_slowdown_percent", percentage, 5, "Share of the stress test spent slowed down; less only warns."
-)
 
 WRONG = Check(
     "stress.wrong_results",
@@ -147,14 +142,7 @@ def _judge_precision(
     gpu: StressGpu, name: str, result: PrecisionResult, view: StressView, limits: Limits
 ) -> Iterator[Finding]:
     label = name.upper()
-    if wrong := result["wrong_in_reference"]:
-        message = f"The {label} reference product is wrong in {plural(wrong, 'checked element')}."
-        yield WRONG.fail(message, measured=wrong, limit=0)
-    elif wrong := result["wrong_words"]:
-        message = f"{plural(wrong, 'wrong word')} in {plural(result['products'], label + ' product')}."
-        yield WRONG.fail(message, measured=wrong, limit=0)
-    if result["self_check"] is False:
-        yield SELF_CHECK.error(f"A bit flipped on purpose in an {label} result was not noticed.")
+    yield from loads.wrong_products(name, result, WRONG, SELF_CHECK)
     if not gpu["tested"]:
         return
     if not result["products"]:
@@ -206,29 +194,10 @@ def _unjudged_rates(gpu: StressGpu, view: StressView, limits: Limits) -> Finding
     )
 
 
-def _slowdown(reason: str, percent: float, limits: Limits) -> Finding | None:
-    if not percent:
-        return None
-    limit = 0 if reason in _NEVER_TOLERATED else limits[MAX_SLOWDOWN]
-    return SLOWDOWN.finding(
-        "fail" if percent > limit else "warn",
-        f"The GPU was slowed for {percent:g}% of the test: {reason.replace('_', ' ')}.",
-        measured=percent,
-        limit=limit,
-        action=None if "thermal" in reason else _CHECK_POWER,
-    )
-
-
 def _judge_hot_tests(gpu: StressGpu) -> Iterator[Finding | None]:
     """Judge the tests that ran between the matrix products: the memory check, and the comparison of SMs' results."""
     if memory := gpu["hot_memory"]:
-        if count := memory["bit_errors"]:
-            message = f"{plural(count, 'wrong bit')} in memory at full heat"
-            if first := memory["first_error"]:
-                message += f"; {first['expected']:#010x} read back as {first['actual']:#010x}"
-            yield HOT_MEMORY.fail(f"{message}.", measured=count, limit=0)
-        elif not memory["self_check"]:
-            yield SELF_CHECK.error("A bit flipped on purpose in memory was not noticed.")
+        yield loads.wrong_memory(memory, HOT_MEMORY, SELF_CHECK)
     if result := gpu["hot_vote"]:
         yield vote.wrong_sms(result, HOT_SM, _AT_FULL_HEAT)
         yield vote.wrong_l2(result, HOT_L2, _AT_FULL_HEAT)
@@ -248,10 +217,5 @@ def judge(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding 
         yield _unjudged_rates(gpu, view, limits)
         yield _low_clock(gpu, view)
     if gpu["overheated"]:
-        peak = gpu["temperature_c"]["peak"] if gpu["temperature_c"] else None
-        # The GPU reports its own margin to thermal slowdown. That can reach zero while the core is still below its
-        # listed limit, so the message gives the margin as the reason.
-        message = f"The GPU's own margin to slowdown ran out, with the core at {peak} C; the test stopped."
-        yield OVERHEATED.fail(message, measured=peak)
-    if gpu["throttled_percent"]:
-        yield from (_slowdown(reason, gpu["throttled_percent"][reason], limits) for reason in SLOWDOWNS)
+        yield loads.overheated(gpu, OVERHEATED)
+    yield from loads.slowdowns(gpu, SLOWDOWN, limits)

@@ -9,29 +9,24 @@ from typing import cast
 
 from ..._core.problem import INVALID, Problem
 from ..._core.task import LoadRequest
-from ..._core.units import GIB
 from ..._core.untyped import Json
 from ..._hardware.compute import Compute
 from ..._hardware.drivers import open_compute
-from ..._patterns.cuda_backend import CudaBackend
-from ..._patterns.region import Region, room_bytes
+from ..._loads import sensors
+from ..._loads.hot_memory import HotMemory, free_memory
+from ..._loads.precisions import PRECISIONS
+from ..._loads.products import MatrixBuffers, Products
 from ..._vote.comparison import SmComparison
 from ..._vote.launcher import VoteLauncher
 from ..._vote.record import LABELS
 from ..._worker import sampler
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
-from . import sensors
-from .hot_memory import HotMemory
-from .products import MatrixBuffers, Products
 from .record import StressMeasurements, StressParameters
-from .schedule import PRECISIONS, phases
+from .schedule import phases
 
-_MAX_SAMPLES, _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 2000, 0.1, 2.0
 _PROGRESS_EVERY_S = 10.0
 _VOTE_EVERY_S, _ROUNDS_AT_A_TIME = 1.0, 4
-_LEFT_FOR_CUBLAS = GIB  # cuBLAS loads each kernel on first use, so it needs free memory during the test.
-_HOT_MEMORY_WHEN_SHARED = GIB  # On a GPU that another process uses, test only this much memory.
 # These environment variables would make cuBLAS multiply in a different precision than was asked for.
 _OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION", "CUBLAS_EMULATE_DOUBLE_PRECISION")
 
@@ -49,9 +44,7 @@ class _Load:
         self._products = {name: Products(buffers, name, seed) for name in self.precisions}
         self._vote = SmComparison(VoteLauncher(compute, LABELS, seed))
         self._next_vote_at = 0.0
-        backend = CudaBackend(compute)
-        room = room_bytes(backend, _LEFT_FOR_CUBLAS, request.host_root, request.worker_count)
-        self.region = Region(backend, min(room, _HOT_MEMORY_WHEN_SHARED) if shared else room)
+        self.region = free_memory(compute, request, shared)
         self.memory = HotMemory(self.region, seed)
 
     def run_batch(self, precision: str) -> bool:
@@ -74,10 +67,6 @@ class _Load:
             # between GPUs, so they cannot be compared.
             "hot_vote": {**self._vote.result(), "digests": None, "slow_sms": None},
         }
-
-
-def _sample_interval_s(duration_s: float) -> float:
-    return min(max(duration_s / _MAX_SAMPLES, _SHORTEST_INTERVAL_S), _LONGEST_INTERVAL_S)
 
 
 def stress(channel: Channel[StressMeasurements], arguments: Json) -> None:
@@ -106,7 +95,7 @@ def stress(channel: Channel[StressMeasurements], arguments: Json) -> None:
         )
         report([])
         channel.together()
-        interval_s = _sample_interval_s(request.parameters["duration_s"])
+        interval_s = sensors.interval_s(request.parameters["duration_s"])
         overheated = sensors.too_hot([idle])
         planned = phases(request.parameters, load.precisions)
         # The sampling thread labels each sample with this variable, which the loop below keeps up to date.

@@ -2,11 +2,12 @@ from random import Random
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.precisions import PRECISIONS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.products import exponents
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.sensors import throttled_percent
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_settings
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.probe import STRESS
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import exponents
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.schedule import PRECISIONS, phases
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.sensors import throttled_percent
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.schedule import phases
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import Runner
 from tests.support.probes import checks, finding, record, statuses
 

@@ -1,16 +1,22 @@
-"""Reads a GPU's power, temperatures and clocks during the stress test, and summarises the samples.
+"""Reads a GPU's power, temperatures and clocks while it multiplies matrices, and summarises the samples.
 
 The worker adds the key `precision` to each sample. It names the precision that was running, or is None in a rest.
 """
 
 from __future__ import annotations
 
-from ..._core.untyped import Json
-from ..._hardware.device import CLOCK_EVENTS, Device
-from ..._worker import sampler
-from .record import StressMeasurements
+from .._core.untyped import Json
+from .._hardware.device import CLOCK_EVENTS, Device
+from .._worker import sampler
+from .record import SensorSummary
 
 _MIN_SAMPLES_FOR_A_CLOCK = 5
+_MAX_SAMPLES, _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 2000, 0.1, 2.0
+
+
+def interval_s(duration_s: float) -> float:
+    """Return the time between two samples of a load that lasts this long."""
+    return min(max(duration_s / _MAX_SAMPLES, _SHORTEST_INTERVAL_S), _LONGEST_INTERVAL_S)
 
 
 def sample(device: Device) -> Json:
@@ -51,7 +57,7 @@ def mean_clock_mhz(samples: list[Json], precision: str) -> float | None:
     return sampler.mean(matching, "sm_mhz") if len(matching) >= _MIN_SAMPLES_FOR_A_CLOCK else None
 
 
-def summary(idle: Json, samples: list[Json]) -> StressMeasurements:
+def summary(idle: Json, samples: list[Json]) -> SensorSummary:
     """Summarise the sensor samples. Those taken during rests count only in `series` and `least_margin_c`."""
     loaded = [each for each in samples if each["precision"]]
     return {

@@ -1,4 +1,4 @@
-"""The stress test's kernels, which make the input matrices and check the products. cuBLAS does the multiplying."""
+"""The kernels that make the input matrices and check the products. cuBLAS does the multiplying."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The stress test's load: matrix products, which are all checked on the GPU.
+"""Matrix products, which are all checked on the GPU.
 
 For each set of random inputs, the first product becomes the *reference*, and is spot-checked without cuBLAS. Every
 later product of those inputs must equal the reference bit for bit.
@@ -9,12 +9,12 @@ from __future__ import annotations
 from random import Random
 from typing import NamedTuple
 
-from ..._hardware.compute import Compute
-from ..._vote.numbers import Float
-from . import kernels
-from .kernels import GROUP_SIZE, SPOT_SPACING
+from .._hardware.compute import Compute
+from .._vote.numbers import Float
+from . import product_kernels as kernels
+from .precisions import PRECISIONS
+from .product_kernels import GROUP_SIZE, SPOT_SPACING
 from .record import PrecisionResult
-from .schedule import PRECISIONS
 
 _FULL_ORDER, _SMALL_ORDER = 8192, 2048
 _BATCH_S = 0.1  # A batch of products should take about this long.

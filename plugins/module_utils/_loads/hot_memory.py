@@ -1,16 +1,30 @@
-"""Tests the memory that the stress test's matrices leave free, a little at a time, while the GPU is hot."""
+"""Tests the memory that the matrices leave free, a little at a time, while the GPU is hot."""
 
 from __future__ import annotations
 
 import itertools
 from random import Random
+from typing import Any
 
-from ..._patterns.region import Pass, Region, noise
+from .._core.task import LoadRequest
+from .._core.units import GIB
+from .._hardware.compute import Compute
+from .._patterns.cuda_backend import CudaBackend
+from .._patterns.region import Pass, Region, noise, room_bytes
 from .record import HotMemoryResult, HotWordError
 
 # How many chunks of memory are checked after each batch of matrix products. That takes only about 5% of the time, so
 # the GPU stays at its power limit.
 _CHUNKS_AT_A_TIME = 2
+_LEFT_FOR_CUBLAS = GIB  # cuBLAS loads each kernel on first use, so it needs free memory during the test.
+_MOST_WHEN_SHARED = GIB  # On a GPU that another process uses, test only this much memory.
+
+
+def free_memory(compute: Compute, request: LoadRequest[Any], shared: bool) -> Region:
+    """Allocate the memory to test. Call this after everything else has been allocated."""
+    backend = CudaBackend(compute)
+    room = room_bytes(backend, _LEFT_FOR_CUBLAS, request.host_root, request.worker_count)
+    return Region(backend, min(room, _MOST_WHEN_SHARED) if shared else room)
 
 
 class HotMemory:

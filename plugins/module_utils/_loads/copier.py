@@ -12,12 +12,13 @@ import mmap
 import random
 import struct
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-from ..._hardware import copy_kernels as kernels
-from ..._hardware.compute import Compute
-from .record import DIRECTIONS, Direction
+from .._hardware import copy_kernels as kernels
+from .._hardware.compute import Compute
 
+Direction = Literal["h2d", "d2h"]
+DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 # The pattern that the CPU writes repeats after this many words. The number is prime, so that data which lands a power
 # of two away from its place does not match.
 _CPU_PERIOD = 1021
