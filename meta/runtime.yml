@@ -8,6 +8,7 @@ action_groups:
     - gpu_host
     - gpu_host_memory
     - gpu_memtest
+    - gpu_mixed
     - gpu_nccl
     - gpu_network
     - gpu_p2p

@@ -18,9 +18,11 @@ MODULES = {
     "p2p": "gpu_p2p",
     "nccl": "gpu_nccl",
     "stress": "gpu_stress",
+    "mixed": "gpu_mixed",
 }
 # Options that keep each load short.
 BRIEF = {"p2p": {"copies": 2}, "pcie": {"size": "4MiB", "window_ms": 200}, "stress": {"duration": "0.6s"}}
+BRIEF["mixed"] = {"duration": "0.3s", "repeats": 1}
 BRIEF["compute"] = {"rounds": 2, "units": ["integer", "special"]}
 
 

@@ -7,10 +7,11 @@ import statistics
 import struct
 import time
 from collections.abc import Callable
+from random import Random
 from typing import TypedDict
 
 from .._core.units import MIB
-from .._hardware.compute import Compute
+from .._hardware.compute import DEFAULT_STREAM, Compute
 from .._hardware.nccl.library import Nccl
 from .definitions import ELEMENT_BYTES, Collective, CollectiveShape
 
@@ -91,9 +92,11 @@ class CollectiveResult(TypedDict):
 class CheckedCollectives:
     """One rank's buffers and collectives. All ranks of a team must make the same calls in the same order."""
 
-    def __init__(self, compute: Compute, rank: int, ranks: int, size_bytes: int, seed: int) -> None:
+    def __init__(
+        self, compute: Compute, rank: int, ranks: int, size_bytes: int, seed: int, stream: int = DEFAULT_STREAM
+    ) -> None:
         """Allocate the buffers and compile the kernels. This does not wait for any other rank."""
-        self._compute = compute
+        self._compute, self._stream = compute, stream
         self._rank, self._ranks, self._seed = rank, ranks, seed
         self._kernels = compute.kernels(_KERNEL_SOURCE, _KERNEL_NAMES)
         self._size_bytes = CollectiveShape.of_size("all_reduce", ranks, size_bytes).size_bytes
@@ -105,23 +108,21 @@ class CheckedCollectives:
         self._tally = compute.allocate(_TALLY.size)
         self._scalar = compute.allocate(_FLOAT.size)
         self._inspections = self.sent_bytes = 0
+        self._spoiled_and_noticed = 0
         compute.zero(self._tally, _TALLY.size)
+        compute.synchronize()  # Another stream would not wait for that.
 
     def connect(self, nccl: Nccl, unique_id: bytes) -> None:
-        self._communicator = nccl.connect(unique_id, self._rank, self._ranks)
+        self._communicator = nccl.connect(unique_id, self._rank, self._ranks, self._stream)
 
     def measure(self, collective: Collective, repeats: int) -> CollectiveResult:
         small = CollectiveShape.of_size(collective, self._ranks, 0)
         pilot = CollectiveShape.of_size(collective, self._ranks, min(self._size_bytes, _PILOT_BYTES))
         # Use new test data, so that the output left by an earlier collective cannot look correct.
         self._seed += 1 << 56
-        wrong_before, _ = self._read_tally()
+        wrong_before, _ = self.read_tally()
         self._write_input(small, self._small_input)
-        self._write_input(pilot, self._input)
-        self._call(pilot, self._input, self._output)  # The first call makes NCCL's connections, so it is not timed.
-        self._launch("spoil", 1, self._output + (pilot.output_elements - 1) * ELEMENT_BYTES)
-        self._inspect(pilot, self._output)
-        noticed_spoiled = self._read_tally()[0] > wrong_before
+        noticed_spoiled = self.passes_self_check(pilot)  # The first call makes NCCL's connections, so it is not timed.
         pilot_timer = self._start_checked_call(pilot)
         self._wait()
 
@@ -133,16 +134,39 @@ class CheckedCollectives:
         # The small calls are queued while the GPU is still busy with the large ones. They then run back to back, so
         # Python's overhead is not counted as latency.
         small_timer = self._start_small_calls(small)
-        wrong_after, all_inspected = self._read_tally()
+        wrong_after, all_inspected = self.read_tally()
         for timer in warm_up_timers:
             timer()
         return {
             "size_bytes": large.size_bytes,
             "gbs": large.bus_bytes / statistics.median(timer() for timer in timers) / 1e9,
             "latency_us": small_timer() / _SMALL_CALLS * 1e6,
-            "wrong_elements": wrong_after - wrong_before - int(noticed_spoiled),
+            "wrong_elements": wrong_after - wrong_before,
             "self_check": noticed_spoiled and all_inspected,
         }
+
+    def full_shape(self, collective: Collective) -> CollectiveShape:
+        return CollectiveShape.of_size(collective, self._ranks, self._size_bytes)
+
+    def passes_self_check(self, shape: CollectiveShape) -> bool:
+        """Make one call, spoil an element of its output on purpose, and return whether the check notices."""
+        wrong_before, _ = self.read_tally()
+        self._write_input(shape, self._input)
+        self._call(shape, self._input, self._output)
+        self._launch("spoil", 1, self._output + (shape.output_elements - 1) * ELEMENT_BYTES)
+        self._inspect(shape, self._output)
+        noticed = self.read_tally()[0] > wrong_before
+        self._spoiled_and_noticed += noticed
+        return noticed
+
+    def repeat(self, shape: CollectiveShape, repeats: int) -> None:
+        """Make checked calls on new data, without timing them, and wait for them to end."""
+        self._seed = Random(self._seed).getrandbits(62)
+        self._write_input(shape, self._input)
+        for _ in range(repeats):
+            self._call(shape, self._input, self._output)
+            self._inspect(shape, self._output)
+        self._wait()
 
     def wait_for_other_ranks(self, limit_s: float) -> None:
         """Call this before exiting: a rank's last collective can end while its data is still on the way to others."""
@@ -151,7 +175,7 @@ class CheckedCollectives:
 
     def _launch(self, kernel: str, threads: int, *arguments: int) -> None:
         block_threads = min(threads, _BLOCK_THREADS)
-        self._kernels[kernel].launch(math.ceil(threads / block_threads), block_threads, arguments)
+        self._kernels[kernel].launch(math.ceil(threads / block_threads), block_threads, arguments, stream=self._stream)
 
     def _term_bits(self, shape: CollectiveShape) -> int:
         """Return how many bits each term of a sum may have for the sum to be exact, or 0 if nothing is summed."""
@@ -179,7 +203,7 @@ class CheckedCollectives:
         self.sent_bytes += shape.bus_bytes
 
     def _start_checked_call(self, shape: CollectiveShape) -> _Timer:
-        timer = self._compute.start_timer(lambda: self._call(shape, self._input, self._output))
+        timer = self._compute.start_timer(lambda: self._call(shape, self._input, self._output), self._stream)
         self._inspect(shape, self._output)
         return timer
 
@@ -191,14 +215,14 @@ class CheckedCollectives:
             for output in outputs:
                 self._call(shape, self._small_input, output)
 
-        timer = self._compute.start_timer(call_all)
+        timer = self._compute.start_timer(call_all, self._stream)
         for output in outputs:
             self._inspect(shape, output)
         return timer
 
     def _wait(self, limit_s: float = math.inf) -> None:
         """Wait for the GPU's queued work. Poll meanwhile, because NCCL reports a dead rank only when it is asked."""
-        has_ended, deadline = self._compute.mark_queue(), time.monotonic() + limit_s
+        has_ended, deadline = self._compute.mark_queue(self._stream), time.monotonic() + limit_s
         while not has_ended():
             self._communicator.raise_if_failed()
             if time.monotonic() > deadline:
@@ -206,11 +230,11 @@ class CheckedCollectives:
             time.sleep(_POLL_S)
         self._communicator.raise_if_failed()
 
-    def _read_tally(self) -> tuple[int, bool]:
+    def read_tally(self) -> tuple[int, bool]:
         """Return the number of wrong elements so far, and whether every queued `inspect` kernel has run."""
         self._wait()
         wrong, inspections = _TALLY.unpack(self._compute.read(self._tally, _TALLY.size))
-        return wrong, inspections == self._inspections
+        return wrong - self._spoiled_and_noticed, inspections == self._inspections
 
     def _start_max_over_ranks(self, value: float) -> None:
         self._compute.write(self._scalar, _FLOAT.pack(value))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import resource
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from .._core.problem import Problem
 from .._core.record import UnderLoad
 from .._core.task import LoadRequest
 from .._core.untyped import Json
+from .._hardware.compute import DEFAULT_STREAM, Compute
 from .._hardware.device import Bundles
 from .._hardware.drivers import open_compute
 from .._hardware.nccl.library import Nccl, nccl_errors_explained
@@ -45,6 +46,12 @@ class RankReport(UnderLoad, total=False):
     sent_bytes: int
 
 
+def allow_locked_memory() -> None:
+    """Raise the limit as far as allowed. NCCL sets up the node's RDMA cards, which lock their buffers in memory."""
+    most_locked = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (most_locked, most_locked))
+
+
 def _agree_on_unique_id(channel: Channel[RankReport], nccl: Nccl, arguments: RankArguments, limit_s: float) -> bytes:
     """Return the NCCL unique id that rank 0 made. All ranks need that same id to connect to each other.
 
@@ -61,24 +68,32 @@ def _agree_on_unique_id(channel: Channel[RankReport], nccl: Nccl, arguments: Ran
     return bytes.fromhex(channel.share(unique_id.hex())[0])
 
 
+def join_team(
+    channel: Channel[Any], compute: Compute, nccl: Nccl, arguments: RankArguments, stream: int = DEFAULT_STREAM
+) -> CheckedCollectives:
+    """Connect to the team's other ranks, and return this rank's collectives, which will run in the stream."""
+    options: NcclOptions = arguments["request"]["parameters"]
+    collectives = CheckedCollectives(
+        compute, arguments["rank"], arguments["ranks"], options["size_bytes"], arguments["seed"], stream
+    )
+    _never_destroyed.append(collectives)
+    unique_id = _agree_on_unique_id(channel, nccl, arguments, options["step_timeout_s"])
+    with channel.step(CONNECT_STEP, options["step_timeout_s"]):
+        collectives.connect(nccl, unique_id)
+    return collectives
+
+
 def run_rank(channel: Channel[RankReport], raw_arguments: Json) -> None:
     arguments: RankArguments = RankArguments(**raw_arguments)  # type: ignore[typeddict-item]
     request: LoadRequest[NcclOptions] = LoadRequest(**arguments["request"])
     options, limit_s = request.parameters, request.parameters["step_timeout_s"]
-    most_locked = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]  # RDMA locks its buffers in memory.
-    resource.setrlimit(resource.RLIMIT_MEMLOCK, (most_locked, most_locked))
+    allow_locked_memory()
     with claimed(channel, request) as claim, nccl_errors_explained():
         compute = open_compute(request.target, "nvrtc")
         nccl = Nccl(options["nccl_library"])
         channel.report({"nccl_version": nccl.version(), "nvlinks": claim.device.nvlink_bundles()})
         compute.start()
-        collectives = CheckedCollectives(
-            compute, arguments["rank"], arguments["ranks"], options["size_bytes"], arguments["seed"]
-        )
-        _never_destroyed.append(collectives)
-        unique_id = _agree_on_unique_id(channel, nccl, arguments, limit_s)
-        with channel.step(CONNECT_STEP, limit_s):
-            collectives.connect(nccl, unique_id)
+        collectives = join_team(channel, compute, nccl, arguments)
         results: dict[Collective, CollectiveResult] = {}
         for collective in arguments["collectives"]:
             with channel.step(f"the {collective_label(collective)}", limit_s):

@@ -18,7 +18,7 @@ from .._core.info import GpuInfo
 from .._core.probe_context import ProbeContext, gpu_entry, uuids_of
 from .._core.problem import CANCELLED, HUNG, NCCL_ERROR, NO_MEMORY, RANKS_UNREACHABLE, Problem, SavedProblem
 from .._core.record import GpuEntry, UnderLoad
-from .._core.task import Task, WorkerOutcome
+from .._core.task import Task, WorkerFunction, WorkerOutcome
 from .._core.telemetry import MemoryErrorsUnderLoad
 from .._hardware.device import Bundles
 from .._hardware.nccl.log import SOCKETS, Connection, NcclLog, log_settings, read_log
@@ -45,6 +45,7 @@ class Team:
     rank_settings: Sequence[Mapping[str, str]] = ()  # NCCL variables for each rank, which override `settings`
     multi_node: MultiNodeRanks | None = None  # None if all ranks are on this node
     wait_s: float = 0  # how long to wait for the other nodes
+    worker: WorkerFunction = run_rank  # It is given RankArguments.
 
 
 @dataclass
@@ -181,7 +182,7 @@ def _rank_tasks(context: ProbeContext[Any], team: Team, team_name: str, log_path
         if team.rank_settings:
             environment.update(team.rank_settings[index])
         environment.update(log_settings(log_paths[index]))
-        tasks.append(Task(run_rank, dict(arguments), environment, visible_uuids, team=team_name))
+        tasks.append(Task(team.worker, dict(arguments), environment, visible_uuids, team=team_name))
     return tasks
 
 

@@ -128,6 +128,8 @@ class Check:
     may_follow_heat: bool = False  # Heat can cause the finding, so a hot rack can explain it.
     # A finding of this check means that the checks named here could not be applied to the same subject.
     in_place_of: tuple[str, ...] = ()
+    # A finding of this check means that a part of the probe's load was left out. That weakens every other check.
+    lightens_the_load: bool = False
 
     def __post_init__(self) -> None:
         CHECKS[self.name] = self

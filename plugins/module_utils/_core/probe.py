@@ -87,6 +87,8 @@ class Options(Generic[P]):
     # At the soak level, the soak's total time is divided equally among the probes that set this, as their option
     # `duration`.
     fills_the_soak: bool = False
+    # At the soak level, the option `duration` is this share of the soak's total time, and comes on top of that time.
+    extends_the_soak_by: float = 0
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,10 @@ class CompileTarget(NamedTuple):
 
 
 class Kernel(Protocol):
-    def launch(self, groups: int, threads: int, arguments: Sequence[int], shared_bytes: int = 0) -> None:
-        """Queue the kernel in the default stream. Its CUDA source must declare every argument with a 64-bit type."""
+    def launch(
+        self, groups: int, threads: int, arguments: Sequence[int], shared_bytes: int = 0, stream: int = DEFAULT_STREAM
+    ) -> None:
+        """Queue the kernel. Its CUDA source must declare every argument with a 64-bit type."""
 
     def allow_shared_memory(self, size_bytes: int) -> None: ...
     def prefer_l1_cache(self) -> None:
@@ -158,8 +160,8 @@ class Compute(Protocol):
     def synchronize(self) -> None:
         """Wait until all queued work has ended."""
 
-    def mark_queue(self) -> Callable[[], bool]:
-        """Return a function that tells, without waiting, whether the work now in the default stream has finished."""
+    def mark_queue(self, stream: int = DEFAULT_STREAM) -> Callable[[], bool]:
+        """Return a function that tells, without waiting, whether the work now in the stream has finished."""
 
     def new_timer(self) -> Timer: ...
     def start_timer(self, work: Callable[[], object], stream: int = DEFAULT_STREAM) -> Callable[[], float]:

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple, get_args
 
 from .._hardware import copy_kernels as kernels
-from .._hardware.compute import Compute
+from .._hardware.compute import DEFAULT_STREAM, Compute
 
 Direction = Literal["h2d", "d2h"]
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
@@ -49,8 +49,10 @@ class _HostBuffer(NamedTuple):
 class VerifiedCopier:
     """Data is checked when it returns to the GPU, so follow each `to_host` with `to_gpu` or `both_ways`."""
 
-    def __init__(self, compute: Compute, capacity_bytes: int, pinned: bool) -> None:
-        self._compute = compute
+    def __init__(
+        self, compute: Compute, capacity_bytes: int, pinned: bool, kernel_stream: int = DEFAULT_STREAM
+    ) -> None:
+        self._compute, self._kernel_stream = compute, kernel_stream
         self._kernels = compute.kernels(kernels.SOURCE, kernels.NAMES)
         self._pageable: list[mmap.mmap] = []
         # There are two host buffers, so that the spare can receive while the current buffer is being sent.
@@ -59,8 +61,12 @@ class VerifiedCopier:
         whole_words = capacity_bytes + -capacity_bytes % kernels.WORD_BYTES
         self._outgoing, self._incoming = compute.allocate(whole_words), compute.allocate(whole_words)
         self._tally = compute.allocate(_TALLY.size)
-        compute.zero(self._tally, _TALLY.size)
+        self._clear_tally()
         self._streams = {name: compute.new_stream() for name in DIRECTIONS}
+
+    def _clear_tally(self) -> None:
+        self._compute.zero(self._tally, _TALLY.size)
+        self._compute.synchronize()
         self._checks = self._wrong_bytes = self._misread_bytes = 0
 
     def _allocate_on_host(self, size_bytes: int, pinned: bool) -> int:
@@ -71,8 +77,11 @@ class VerifiedCopier:
 
     def _launch(self, name: str, gpu_buffer: int, batch: CopyBatch, host_buffer: _HostBuffer, *more: int) -> None:
         arguments = (gpu_buffer, batch.total_bytes, host_buffer.seed, host_buffer.period, *more)
-        self._kernels[name].launch(kernels.groups_for(batch.total_bytes), kernels.GROUP_SIZE, arguments)
-        self._compute.synchronize()  # The copies run in other CUDA streams, which would not wait for this kernel.
+        groups, stream = kernels.groups_for(batch.total_bytes), self._kernel_stream
+        wait = self._compute.start_timer(
+            lambda: self._kernels[name].launch(groups, kernels.GROUP_SIZE, arguments, stream=stream), stream
+        )
+        wait()  # The copies run in other CUDA streams, which would not wait for this kernel.
 
     def _start(self, direction: Direction, batch: CopyBatch, host_buffer: _HostBuffer) -> Callable[[], float]:
         stream = self._streams[direction]
@@ -99,6 +108,15 @@ class VerifiedCopier:
 
     def _swap_in(self, host_buffer: _HostBuffer) -> None:
         self._current, self._spare = host_buffer, self._current
+
+    def passes_self_check(self) -> bool:
+        """Check a word for which the copy was left out, and return whether that is noticed. Call this first."""
+        word = CopyBatch(kernels.WORD_BYTES)
+        self._launch("stamp", self._incoming, word, self._current._replace(seed=self._current.seed + 1))
+        self._verify(word)
+        noticed = self.corrupt_bytes() > 0
+        self._clear_tally()
+        return noticed
 
     def send_from_cpu(self, size_bytes: int) -> None:
         """Have the CPU fill each host buffer, and check that data on the GPU.

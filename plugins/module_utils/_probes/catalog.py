@@ -18,6 +18,7 @@ from .compute.probe import COMPUTE
 from .p2p.probe import P2P
 from .nccl.probe import NCCL
 from .stress.probe import STRESS
+from .mixed.probe import MIXED
 from .host_memory.probe import HOST_MEMORY
 from .internode.probe import INTERNODE
 

@@ -191,6 +191,8 @@ def _probe_options(
         options, probe_thresholds = dict(probe.options.levels.get(level, {})), dict(thresholds)
         if level == "soak" and probe.options.fills_the_soak:
             options["duration"] = soak_s / sum(other.options.fills_the_soak for other in chosen)
+        elif level == "soak" and probe.options.extends_the_soak_by:
+            options["duration"] = soak_s * probe.options.extends_the_soak_by
         for option, variable in probe.options.variables.items():
             if (value := variables.get(variable)) is not None:
                 options[option] = value
@@ -271,7 +273,8 @@ def _nccl_policy(variables: Variables, probes: dict[str, Json]) -> NcclPolicy:
     # complete, and the wheelhouse would be copied to the node again on every run.
     if is_unused or _wheelhouse_lacks_nccl(variables):
         return "no"
-    return "auto" if all(probe.execution.needs_two_gpus for probe in need_the_wheel) else "if_possible"
+    # A node with one GPU needs NCCL only to reach other nodes.
+    return "if_possible" if any(probe.spans_nodes for probe in need_the_wheel) else "auto"
 
 
 def wants_the_hooks(variables: Variables) -> bool:

@@ -137,13 +137,16 @@ def probe_ran(record: Record) -> bool:
 def check_was_skipped(record: Record, finding: Finding) -> bool:
     """Return whether the record says that it did not apply the finding's check to the finding's subject."""
     for other in record["findings"]:
+        check = check_named(other["check"])
+        if check and check.lightens_the_load and other["check"] != finding["check"]:
+            return True
         has_same_subject = subject_label(other["subject"]) == subject_label(finding["subject"])
         # A check that was skipped for a group of GPUs was skipped for each of the group's GPUs and links.
         is_about_its_group = finding["subject"]["kind"] in ("gpu", "link") and other["subject"]["kind"] == "group"
         if (has_same_subject or is_about_its_group) and not matching_finding(other, [finding]):
             if other["status"] == "skip" and other["check"] == finding["check"]:
                 return True
-            if (check := check_named(other["check"])) and finding["check"] in check.in_place_of:
+            if check and finding["check"] in check.in_place_of:
                 return True
     return False
 

@@ -7,6 +7,7 @@ import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from ..compute import DEFAULT_STREAM, ApiCall, CompileTarget, Compute, Kernel
@@ -34,8 +35,11 @@ class _CudaKernel:
     def __init__(self, cupy: Any, function: Any) -> None:
         self._driver, self._function = cupy.cuda.driver, function
 
-    def launch(self, groups: int, threads: int, arguments: Sequence[int], shared_bytes: int = 0) -> None:
-        self._function((groups,), (threads,), tuple(arguments), shared_mem=shared_bytes)
+    def launch(
+        self, groups: int, threads: int, arguments: Sequence[int], shared_bytes: int = 0, stream: int = DEFAULT_STREAM
+    ) -> None:
+        in_stream = SimpleNamespace(ptr=stream) if stream else None  # CuPy reads only the handle of a stream object.
+        self._function((groups,), (threads,), tuple(arguments), shared_mem=shared_bytes, stream=in_stream)
 
     def allow_shared_memory(self, size_bytes: int) -> None:
         attribute = self._driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -225,9 +229,9 @@ class Cuda:
     def synchronize(self) -> None:
         self.runtime.deviceSynchronize()
 
-    def mark_queue(self) -> Callable[[], bool]:
+    def mark_queue(self, stream: int = DEFAULT_STREAM) -> Callable[[], bool]:
         event = self.runtime.eventCreate()
-        self.runtime.eventRecord(event, DEFAULT_STREAM)
+        self.runtime.eventRecord(event, stream)
 
         def has_ended() -> bool:
             if self.runtime.eventQuery(event) == NOT_READY:

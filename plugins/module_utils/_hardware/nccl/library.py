@@ -13,38 +13,38 @@ from typing import Any
 from ..._core.problem import INVALID, NCCL_ERROR, NO_NCCL, Problem
 
 _FLOAT_BYTES = 4
-_DEFAULT_STREAM = 0
 
 
 class Communicator:
     """One rank's connection to the other ranks.
 
-    A collective is only queued on the GPU, and the call does not wait for it. `source` and `target` are addresses in
+    A collective is only queued in the stream, and the call does not wait for it. `source` and `target` are addresses in
     the GPU's memory, and counts are of 32-bit floats.
     """
 
-    def __init__(self, module: Any, unique_id: object, rank: int, ranks: int) -> None:
+    def __init__(self, module: Any, unique_id: object, rank: int, ranks: int, stream: int) -> None:
+        self._stream = stream
         self._module, self._ranks, self._float = module, ranks, module.NCCL_FLOAT32
         self._handle = module.NcclCommunicator(ranks, unique_id, rank)
 
     def all_reduce_sum(self, source: int, target: int, count: int) -> None:
-        self._handle.allReduce(source, target, count, self._float, self._module.NCCL_SUM, _DEFAULT_STREAM)
+        self._handle.allReduce(source, target, count, self._float, self._module.NCCL_SUM, self._stream)
 
     def all_reduce_max(self, source: int, target: int, count: int) -> None:
-        self._handle.allReduce(source, target, count, self._float, self._module.NCCL_MAX, _DEFAULT_STREAM)
+        self._handle.allReduce(source, target, count, self._float, self._module.NCCL_MAX, self._stream)
 
     def reduce_scatter_sum(self, source: int, target: int, count_per_rank: int) -> None:
-        self._handle.reduceScatter(source, target, count_per_rank, self._float, self._module.NCCL_SUM, _DEFAULT_STREAM)
+        self._handle.reduceScatter(source, target, count_per_rank, self._float, self._module.NCCL_SUM, self._stream)
 
     def all_gather(self, source: int, target: int, count_per_rank: int) -> None:
-        self._handle.allGather(source, target, count_per_rank, self._float, _DEFAULT_STREAM)
+        self._handle.allGather(source, target, count_per_rank, self._float, self._stream)
 
     def all_to_all(self, source: int, target: int, count_per_rank: int) -> None:
         self._module.groupStart()
         for peer in range(self._ranks):
             offset = peer * count_per_rank * _FLOAT_BYTES
-            self._handle.send(source + offset, count_per_rank, self._float, peer, _DEFAULT_STREAM)
-            self._handle.recv(target + offset, count_per_rank, self._float, peer, _DEFAULT_STREAM)
+            self._handle.send(source + offset, count_per_rank, self._float, peer, self._stream)
+            self._handle.recv(target + offset, count_per_rank, self._float, peer, self._stream)
         self._module.groupEnd()
 
     def raise_if_failed(self) -> None:
@@ -78,9 +78,10 @@ class Nccl:
         self._ids_are_bytes = isinstance(unique_id, bytes)  # CuPy 14 uses bytes, and CuPy 13 a tuple of C chars.
         return bytes(char & 0xFF for char in unique_id)
 
-    def connect(self, unique_id: bytes, rank: int, ranks: int) -> Communicator:
+    def connect(self, unique_id: bytes, rank: int, ranks: int, stream: int) -> Communicator:
         """Wait until all ranks have connected. Call `new_unique_id` first: it detects which type CuPy's ids have."""
-        return Communicator(self._module, unique_id if self._ids_are_bytes else _as_c_chars(unique_id), rank, ranks)
+        in_cupys_type = unique_id if self._ids_are_bytes else _as_c_chars(unique_id)
+        return Communicator(self._module, in_cupys_type, rank, ranks, stream)
 
 
 def _as_c_chars(data: bytes) -> tuple[int, ...]:

@@ -55,7 +55,7 @@ class Copy:
         self._spoilt |= self._way == "d2h" and device.spec["corrupts_copies"]
         device.spend(self._seconds(), stream, paced=True)
         device.finish_copy()
-        device.queued_copy = self
+        device.pending.copy = self
         if None in self._ends:  # CUDA is done with pageable memory when the call returns.
             device.finish_copy()
 

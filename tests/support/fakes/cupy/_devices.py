@@ -23,9 +23,16 @@ class CUDARuntimeError(RuntimeError):
 class Stream:
     """Time is simulated: the work queued so far ends at `clock_s`, and the host has waited until `awaited_s`."""
 
-    def __init__(self, device):
-        self.device = device
+    def __init__(self, device, handle=0):
+        self.device, self.handle = device, handle
         self.clock_s = self.awaited_s = 0.0
+
+
+class _Pending(threading.local):
+    """What one thread has queued on a GPU, and not yet waited for."""
+
+    copy = None
+    paced_s = 0.0
 
 
 class Device:
@@ -37,10 +44,9 @@ class Device:
         self.streams = [self.default_stream]
         self.used_bytes = self.migrated_bytes = 0
         self.copy_counts = {"h2d": 0, "d2h": 0, "d2d": 0}
-        self.queued_copy = None
+        self.pending = _Pending()
         self.peers, self.times_enabled = set(), collections.Counter()
         self._calls = {}
-        self._paced_s = 0.0
 
     @property
     def architecture(self):
@@ -65,10 +71,10 @@ class Device:
         self.gpu.load()
         (stream or self.default_stream).clock_s += seconds
         if paced:
-            self._paced_s += seconds
+            self.pending.paced_s += seconds
 
     def finish_copy(self):
-        copy, self.queued_copy = self.queued_copy, None
+        copy, self.pending.copy = self.pending.copy, None
         if copy:
             copy.run()
 
@@ -77,7 +83,7 @@ class Device:
             _world.misbehave("hang")
         self.finish_copy()
         stream.awaited_s = max(stream.awaited_s, until_s)
-        paced_s, self._paced_s = self._paced_s, 0.0
+        paced_s, self.pending.paced_s = self.pending.paced_s, 0.0
         if paced_s:
             time.sleep(paced_s * 2)
 

@@ -75,10 +75,12 @@ class Module:
             raise Misuse(f"The kernel {name} has no stand-in. Add one to tests/support/fakes/cupy/_kernels.py")
         parameters, loaded_on = self._declared[name], _devices.enter("get_function")
 
-        def launch(grid, block, arguments, shared_mem=0):
+        def launch(grid, block, arguments, shared_mem=0, stream=None):
             device = _devices.enter("launch")
             if shared_mem > SHARED_LIMITS.get(launch.ptr, 48 << 10):
                 raise _devices.CUDARuntimeError(_INVALID_VALUE)
+            if stream and stream.ptr not in (each.handle for each in device.streams):
+                raise Misuse(f"{stream.ptr:#x} is no stream of this GPU")
             if device is not loaded_on:
                 raise Misuse(f"The kernel {name} was loaded on another GPU")
             if _count(block) > _MOST_THREADS_IN_BLOCK:

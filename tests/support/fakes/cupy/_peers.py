@@ -88,14 +88,14 @@ class Transfer:
         share = planted.get("share", 1)
         if device.times_enabled[self.peer] == 1:
             share = planted.get("first_share", share)
-        if getattr(self.peer.queued_copy, "peer", None) is device:
+        if getattr(self.peer.pending.copy, "peer", None) is device:
             share *= (_planted(self.peer, device) | planted).get("both_ways_share", 1)
         return self._size / (share * (_NVLINK_SHARE * _nvlink_gbs(device, self.peer) or _PCIE_GBS)) / 1e9
 
     def queue(self, stream=None):
         self._device.finish_copy()
         self._device.spend(math.inf if self._fault == "hang" else self._seconds(), stream)
-        self._device.queued_copy = self
+        self._device.pending.copy = self
 
     def run(self):
         if self._fault in ("hang", "drop"):

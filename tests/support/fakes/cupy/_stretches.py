@@ -5,6 +5,7 @@ The CPU sees only real bytes.
 """
 
 import bisect
+import threading
 from typing import NamedTuple
 
 
@@ -17,6 +18,7 @@ class Pattern(NamedTuple):
 WRONG = "wrong"
 
 _starts, _stretches = [], []  # in order; each stretch is (start, end, a Pattern or WRONG)
+_lock = threading.Lock()
 
 
 def _overlapping(start, end):
@@ -26,8 +28,9 @@ def _overlapping(start, end):
 
 def read(start, end):
     """Return (start, end, content) for each stretch in this range. The content is None where the bytes are real."""
-    found = []
-    for begins, ends, content in _stretches[_overlapping(start, end)]:
+    with _lock:
+        found, overlapping = [], _stretches[_overlapping(start, end)]
+    for begins, ends, content in overlapping:
         if begins > start:
             found.append((start, begins, None))
         found.append((max(begins, start), start := min(ends, end), content))
@@ -35,13 +38,14 @@ def read(start, end):
 
 
 def write(start, end, content):
-    place = _overlapping(start, end)
-    old = _stretches[place]
-    before = [(old[0][0], start, old[0][2])] if old and old[0][0] < start else []
-    after = [(end, old[-1][1], old[-1][2])] if old and old[-1][1] > end else []
-    written = [] if content is None else [(start, end, content)]
-    _stretches[place] = new = before + written + after
-    _starts[place] = [stretch[0] for stretch in new]
+    with _lock:
+        place = _overlapping(start, end)
+        old = _stretches[place]
+        before = [(old[0][0], start, old[0][2])] if old and old[0][0] < start else []
+        after = [(end, old[-1][1], old[-1][2])] if old and old[-1][1] > end else []
+        written = [] if content is None else [(start, end, content)]
+        _stretches[place] = new = before + written + after
+        _starts[place] = [stretch[0] for stretch in new]
 
 
 def moved(content, distance):

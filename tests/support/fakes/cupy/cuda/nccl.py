@@ -61,7 +61,7 @@ class NcclCommunicator:
         if not (isinstance(commId, bytes) and len(commId) == _ID_BYTES and 0 <= rank < ndev):
             raise TypeError(f"NcclCommunicator({ndev}, {commId!r}, {rank})")
         self._device, self._rank, self._ranks = _devices.enter("ncclCommInitRank"), rank, ndev
-        self._error, self._calls = None, 0
+        self._error, self._calls, self._stream = None, 0, None
         try:
             self._line = _hub.Line(int.from_bytes(commId, "little"))
             self._members = self._exchange(_transports.describe(self._device.spec))
@@ -107,7 +107,7 @@ class NcclCommunicator:
         except _hub.PeerIsGone:
             messages, self._error = None, NcclError(6)
         if messages is None:
-            self._device.spend(math.inf)
+            self._device.spend(math.inf, self._stream)
         elif len({(each["call"], each["count"]) for each in messages}) > 1:
             raise Misuse(f"The ranks made different calls: {messages}")
         return messages
@@ -121,7 +121,7 @@ class NcclCommunicator:
         sent_bytes = 4 * count * (ranks - 1) * 2 // ranks if call == "allReduce" else 4 * count * (ranks - 1)
         result = _collective_data.result_of(call, count, self._rank, [each["given"] for each in messages])
         _collective_data.held[target] = result._replace(wrong=int(self._corrupts and count > 1 << 16))
-        self._device.spend(_LATENCY_S + sent_bytes / self._gbs / 1e9)
+        self._device.spend(_LATENCY_S + sent_bytes / self._gbs / 1e9, self._stream)
         if self._on_the_network and count > 1 << 10:
             _transports.count_traffic(self._members[self._rank], sent_bytes, first_call=not self._calls)
             self._calls += 1
@@ -135,15 +135,15 @@ class NcclCommunicator:
     def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
         if (count, datatype, op, stream) == (1, NCCL_FLOAT32, NCCL_MAX, 0):
             return self._highest(sendbuf, recvbuf)
-        _require(datatype, stream, op)
+        self._require(datatype, stream, op)
         return self._run("allReduce", sendbuf, recvbuf, count)
 
     def reduceScatter(self, sendbuf, recvbuf, recvcount, datatype, op, stream):
-        _require(datatype, stream, op)
+        self._require(datatype, stream, op)
         self._run("reduceScatter", sendbuf, recvbuf, recvcount)
 
     def allGather(self, sendbuf, recvbuf, count, datatype, stream):
-        _require(datatype, stream)
+        self._require(datatype, stream)
         self._run("allGather", sendbuf, recvbuf, count)
 
     def send(self, sendbuf, count, datatype, peer, stream):
@@ -153,7 +153,7 @@ class NcclCommunicator:
         self._add_to_group("recv", recvbuf, count, datatype, peer, stream)
 
     def _add_to_group(self, way, pointer, count, datatype, peer, stream):
-        _require(datatype, stream)
+        self._require(datatype, stream)
         if _grouped is None:
             raise Misuse(f"A {way} outside a group would wait for ever")
         _grouped.append((self, way, pointer, count, peer))
@@ -162,7 +162,7 @@ class NcclCommunicator:
         if self._error:
             raise self._error
 
-
-def _require(datatype, stream, op=NCCL_SUM):
-    if (datatype, stream, op) != (NCCL_FLOAT32, 0, NCCL_SUM):
-        raise Misuse("The stand-in moves and sums only floats, on the default stream")
+    def _require(self, datatype, stream, op=NCCL_SUM):
+        self._stream = next((each for each in self._device.streams if each.handle == stream), None)
+        if (datatype, op) != (NCCL_FLOAT32, NCCL_SUM) or not self._stream:
+            raise Misuse("The stand-in moves and sums only floats, in a stream of the communicator's GPU")

@@ -186,7 +186,7 @@ def streamCreateWithFlags(device, flags):
     if flags not in (streamDefault, streamNonBlocking):
         raise Misuse(f"A stream with flags {flags}")
     handle = next(_handles)
-    _streams[handle] = _devices.Stream(device)
+    _streams[handle] = _devices.Stream(device, handle)
     device.streams.append(_streams[handle])
     return handle
 
