@@ -66,7 +66,7 @@ def main() -> int:
         table.note(f"{name}: a launch, microseconds", counted["nanoseconds"] / 1000)
         table.target(f"{name}: blocks that fit on an SM", counted["blocks_per_sm"], "<=", 1)
         table.target(f"{name}: % of the loads that reach it", 100 * reads * _SECTOR_BYTES / meant_bytes, ">=", 99.9)
-        table.target(f"{name}: % of those that hit", 100 * hits / reads, ">=", 90)
+        table.target(f"{name}: % of those that hit", 100 * hits / reads, ">=", 99)
         table.target(f"{name}: % of the bytes that come from DRAM", 100 * counted["dram_bytes"] / meant_bytes, "<=", 1)
     return table.missed
 

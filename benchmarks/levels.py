@@ -30,6 +30,10 @@ class Played(NamedTuple):
     passed: bool
     records: dict[str, Any]
 
+    @property
+    def probes_s(self) -> float:
+        return float(sum(record["duration_s"] for record in self.records.values()))
+
 
 def play(level: str, cache: str) -> Played:
     """Validate this machine, and time the whole playbook up to the written report."""
@@ -51,6 +55,18 @@ def play(level: str, cache: str) -> Played:
     return Played(seconds, host["status"] == "pass", host["probes"])
 
 
+def ping_seconds() -> float:
+    """Time a playbook that only calls Ansible's smallest module once. No validation can add less than that."""
+    with tempfile.NamedTemporaryFile("w", suffix=".yml") as playbook:
+        json.dump([{"hosts": "all", "gather_facts": False, "tasks": [{"ansible.builtin.ping": None}]}], playbook)
+        playbook.flush()
+        command = [sys.executable, "-m", "ansible", "playbook", playbook.name, "-i", "localhost,", "-c", "local"]
+        command += ["-e", f"ansible_python_interpreter={sys.executable}"]
+        started = time.perf_counter()
+        subprocess.run(command, input=b"", capture_output=True, check=True)
+        return time.perf_counter() - started
+
+
 def quick(table: Table, cache: str, repeats: int) -> None:
     table.note("quick: wall time of a node's very first run, s", play("quick", cache).seconds)
     for kernel in Path(cache).rglob("*.kernel"):
@@ -59,6 +75,10 @@ def quick(table: Table, cache: str, repeats: int) -> None:
     runs = [play("quick", cache) for _ in range(repeats)]
     seconds, records = statistics.median(run.seconds for run in runs), runs[-1].records
     table.target(f"quick: wall time, median of {repeats}, s", seconds, "<=", 6)
+    ratio = statistics.median(run.seconds / run.probes_s for run in runs)
+    table.target("quick: wall time over the probes' own time", ratio, "<=", 1.35)
+    table.note("quick: time outside the probes, s", statistics.median(run.seconds - run.probes_s for run in runs))
+    table.note("a playbook with one ping, s", statistics.median(ping_seconds() for _ in range(3)))
     table.target(f"quick: passed, of {repeats} in a row", sum(run.passed for run in runs), ">=", repeats)
     memory, link = first_gpu(records["memtest"]), first_gpu(records["pcie"])
     table.target("quick: % of the card", 100 * memory["tested_bytes"] / memory["total_bytes"], ">=", 99.25)

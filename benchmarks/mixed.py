@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import statistics
 import sys
 from dataclasses import replace
 from typing import Any, cast
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe import Probe
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.task import Task, WorkerOutcome
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.drivers import open_driver
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.mixed.probe import MIXED
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.probe import STRESS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker import sampler
 from benchmarks.common import Table, first_gpu
 from benchmarks.ranks import as_its_own_host, context_on_the_first_gpu
 
-_WARM_UP_S = 2  # The driver gives the mean power of the last second, so the first readings are low.
+_SAMPLE_EVERY_S = 0.02
+_FULL_LOAD, _DIP = 0.9, 0.75  # of the power limit
 
 
 def as_two_ranks(**options: object) -> list[dict[str, Any]]:
@@ -38,17 +44,31 @@ def _note_rates(table: Table, name: str, gpu: dict[str, Any]) -> None:
     table.note(f"{name}: host copies each way, GB/s", gpu["copies"]["bytes_each_way"] / seconds / 1e9)
     if gpu["collectives"]:
         table.note(f"{name}: collectives, GB/s", gpu["collectives"]["sent_bytes"] / seconds / 1e9)
-    series = gpu["series"]
-    watts = [power for time_s, power in zip(series["time_s"], series["power_w"]) if time_s > _WARM_UP_S]
-    table.target(f"{name}: lowest power over the limit", min(watts) / gpu["power_limit_w"], ">=", 0.85)
+
+
+def _run_and_note_power(table: Table, probe: Probe[Any], **options: object) -> tuple[dict[str, Any], float]:
+    """Return the probe's record, and the percentage of the time that its power dipped. This process reads the power."""
+    device = open_driver().device_at(0)
+    with sampler.sampling(lambda: dict(device.power_and_temperature()), _SAMPLE_EVERY_S) as samples:
+        record = run_probe(probe, {"gpus": [0], "python": sys.executable, **options})[probe.fact]
+    print(probe.name, record["status"], record["findings"])
+    shares = [watts / first_gpu(record)["power_limit_w"] for watts in sampler.known_values(samples, "power_w")]
+    at_full_load = [index for index, share in enumerate(shares) if share >= _FULL_LOAD] or [0, len(shares)]
+    shares = shares[at_full_load[0] : at_full_load[-1] + 1]
+    table.note(f"{probe.name}: mean power over the limit", statistics.fmean(shares))
+    dips_percent = 100 * statistics.fmean(share < _DIP for share in shares)
+    table.note(f"{probe.name}: % of the readings under {_DIP} of the limit", dips_percent)
+    return record, dips_percent
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--duration", default="20s")
     duration, table = parser.parse_args().duration, Table()
-    record = run_probe(MIXED, {"gpus": [0], "python": sys.executable, "duration": duration})[MIXED.fact]
-    print(record["status"], record["findings"])
+    stress, usual_dips = _run_and_note_power(table, STRESS, duration=duration, precisions="bf16")
+    table.note("stress: products, TFLOP/s", first_gpu(stress)["bf16_tflops"])
+    record, dips = _run_and_note_power(table, MIXED, duration=duration)
+    table.target("mixed: more of those readings than in stress, % of all", dips - usual_dips, "<=", 3)
     _note_rates(table, "alone", first_gpu(record))
     table.note("alone: set-up and last checks, s", record["duration_s"] - first_gpu(record)["loaded_s"])
     # The ranks talk over sockets, and the card runs one at a time. So their collectives must be small.

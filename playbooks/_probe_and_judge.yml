@@ -1,5 +1,6 @@
 ---
 # The plays that validate, onboard and patrol share. They fail a host only for bad settings.
+# Only the role's `main` has an argument spec. rolespec_validate keeps Ansible from loading it for each import.
 # The group gpu_left_out has the hosts that have no GPU, and those that their scheduler has powered down.
 - name: Check the settings of every GPU node
   # Fail if gpu_hosts matches no host. Ansible would skip the play and exit with 0, as if the fleet had passed.
@@ -14,6 +15,7 @@
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate
         tasks_from: plan
+        rolespec_validate: false
 
 - name: Probe the GPU nodes
   hosts: "{{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten }}"
@@ -25,6 +27,7 @@
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate
         tasks_from: probe
+        rolespec_validate: false
 
 - name: Judge the GPU nodes as one fleet
   hosts: "{{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten }}"
@@ -35,3 +38,4 @@
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate
         tasks_from: fleet
+        rolespec_validate: false

@@ -8,6 +8,7 @@
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_gate
         tasks_from: validate
+        rolespec_validate: false
 
 - name: Probe and judge
   ansible.builtin.import_playbook: _probe_and_judge.yml
@@ -21,3 +22,4 @@
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate
         tasks_from: conclude
+        rolespec_validate: false

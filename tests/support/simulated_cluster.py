@@ -45,6 +45,7 @@ _FAULTS = {
     "p2p": lambda node, _nics: node.gpus[0].peer_faults.update({node.gpus[1].address: {"fault": "drop"}}),
     "nccl": lambda node, _nics: nccl.plant_on_gpu(node, node.gpus[1], corrupts=True),
     "stress": lambda node, _nics: setattr(node.gpus[1], "wrong_words_per_product", 1),
+    "mixed": lambda node, _nics: setattr(node.gpus[1], "wrong_words_per_product", 1),
 }
 
 

@@ -14,7 +14,7 @@ from .kernels import THREADS, unit
 SLICES_PER_SM = 4
 # An SM's shared memory comes in steps, of which the smallest is 8 KiB. That has room for only one block of this size.
 L1_BLOCK_SHARED_BYTES = 6 * KIB
-L1_READS_PER_WRITE = 16
+L1_READS_PER_WRITE = 8
 _MOST_SITES = 63  # A planted fault names its sites in a 64-bit mask.
 
 
@@ -25,11 +25,8 @@ def _whole_rows(size_bytes: int, word_bytes: int) -> int:
 
 
 def l1_slice_bytes(max_shared_bytes: int) -> int:
-    """CUDA does not report the L1 cache's size. But it is the same SRAM as shared memory, so it is at least as large.
-
-    An eighth is left free, because a cache that is filled to the last line begins to miss.
-    """
-    return _whole_rows(max_shared_bytes * 7 // 8, 4)
+    """CUDA does not report the L1 cache's size. But it is the same SRAM as shared memory, so it is at least as large."""
+    return _whole_rows(max_shared_bytes, 4)
 
 
 def l2_slice_bytes(l2_bytes: int, sm_count: int) -> int:

@@ -95,7 +95,7 @@ class SmComparison:
             return launch
         sm = sms[round_number % len(sms)]
         if sm is None:  # Any SM can store a wrong bit in the L2 cache.
-            sm = self._sms[launch.seed % len(self._sms)]
+            sm = self._sms[round_number % len(self._sms)]
         return launch._replace(fault=self._random_bit_flip(Random(launch.seed), launch.unit, sm))
 
     def _matches_the_host(self, launch: VoteLaunch, results: BlockResults) -> bool:

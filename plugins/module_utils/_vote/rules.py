@@ -47,19 +47,20 @@ def wrong_sms(result: VoteResult, check: Check, when: str = "") -> Finding | Non
     return check.fail(f"{'; '.join(phrases)} ({when}seed {result['seed']}).", measured=count, limit=0)
 
 
-def wrong_l2(result: VoteResult, check: Check, when: str = "") -> Finding | None:
-    """Return a failure if the L2 cache gave wrong words, or None.
-
-    An SM reads the cache through its own load unit, and compares in integers. So the cache is not blamed if only SMs
-    that are wrong in those two ways saw the words.
-    """
+def wrong_l2(result: VoteResult, cache_check: Check, sm_check: Check, when: str = "") -> Finding | None:
+    """Return a failure if wrong words came out of the L2 cache, or None. It blames an SM if that explains them."""
+    # An SM with wrong integers or a wrong L1 cache has its own finding, and also sees wrong words in a sound L2 cache.
     unsound = {wrong["sm"] for wrong in result["wrong_sms"] or () if wrong["unit"] in (INTEGER, L1_CACHE)}
     if not (wrong := result["wrong_l2"]) or unsound.issuperset(wrong["read_by"]):
         return None
-    how_often = f"{wrong['rounds']:,} of {plural(result['rounds'] or 0, 'round')}"
-    readers = f"SM {wrong['read_by'][0]}" if len(wrong["read_by"]) == 1 else f"{len(wrong['read_by'])} SMs"
-    message = f"The L2 cache gives {plural(wrong['words'], 'wrong word')} to {readers} in {how_often}"
-    return check.fail(f"{message} ({when}seed {result['seed']}).", measured=wrong["words"], limit=0)
+    words, readers = plural(wrong["words"], "wrong word"), wrong["read_by"]
+    how_often = f"in {wrong['rounds']:,} of {plural(result['rounds'] or 0, 'round')} ({when}seed {result['seed']})"
+    # The SMs get other addresses in each round, so a bad cell of the cache would not keep meeting the same SM.
+    if len(readers) == 1 and wrong["rounds"] > 1:
+        message = f"SM {readers[0]} alone gets {words} over its path to the L2 cache {how_often}."
+        return sm_check.fail(message, measured=wrong["words"], limit=0)
+    message = f"The L2 cache gives {words} to {plural(len(readers), 'SM')} {how_often}."
+    return cache_check.fail(message, measured=wrong["words"], limit=0)
 
 
 def no_majority(result: VoteResult, check: Check, when: str = "") -> Finding | None:

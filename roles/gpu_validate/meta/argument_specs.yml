@@ -18,8 +18,8 @@ argument_specs:
         default: standard
       gpu_validate_probes:
         description: >-
-          Any of V(health), V(host), V(network), V(pcie), V(uvm), V(memtest), V(compute), V(p2p), V(nccl) and V(stress),
-          in place of the level's own.
+          Any of V(health), V(host), V(network), V(pcie), V(uvm), V(memtest), V(compute), V(p2p), V(nccl), V(stress)
+          and V(mixed), in place of the level's own.
         type: raw
         default: []
       gpu_validate_options:
@@ -27,7 +27,9 @@ argument_specs:
         type: raw
         default: {}
       gpu_validate_soak_duration:
-        description: The length of the level V(soak), shared equally by the memory test and the stress test.
+        description: >-
+          The length of the level V(soak), shared equally by the memory test and the stress test.
+          The mixed load adds a tenth.
         type: raw
         default: 1h
       gpu_validate_thresholds:
@@ -316,7 +318,7 @@ argument_specs:
         description: "Loopback rate that warns, as a share of the node's like ports'. Three quarters of that fails."
         type: raw
       gpu_validate_max_slowdown_percent:
-        description: "Share of the stress test spent slowed down; less only warns."
+        description: "Share of a test at full heat spent slowed down; less only warns."
         type: raw
       gpu_validate_sm_clock_warn_percent:
         description: "SM clock that warns with power to spare, as a share of the highest."

@@ -1,5 +1,5 @@
 ---
-# This file lets a playbook run both parts with one import_role. Each import makes Ansible read the argument spec again.
+# This file lets a playbook run both parts with one import_role. Each import makes Ansible load the role again.
 - name: Test between nodes
   ansible.builtin.import_tasks: between_nodes.yml
 

@@ -105,7 +105,7 @@ def _wrong_sms(gpu: ComputeGpu, parameters: ComputeParameters) -> Iterator[Findi
 
 
 def _wrong_l2(gpu: ComputeGpu, parameters: ComputeParameters) -> Finding | None:
-    finding = vote.wrong_l2(gpu, WRONG_L2)
+    finding = vote.wrong_l2(gpu, WRONG_L2, WRONG_SM)
     if not any(fault["unit"] == L2_CACHE for fault in parameters["inject"]):
         return finding
     if gpu["tested"] and not gpu["wrong_l2"]:

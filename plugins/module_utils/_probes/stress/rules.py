@@ -200,7 +200,7 @@ def _judge_hot_tests(gpu: StressGpu) -> Iterator[Finding | None]:
         yield loads.wrong_memory(memory, HOT_MEMORY, SELF_CHECK)
     if result := gpu["hot_vote"]:
         yield vote.wrong_sms(result, HOT_SM, _AT_FULL_HEAT)
-        yield vote.wrong_l2(result, HOT_L2, _AT_FULL_HEAT)
+        yield vote.wrong_l2(result, HOT_L2, HOT_SM, _AT_FULL_HEAT)
         if no_majority := vote.no_majority(result, HOT_SM, _AT_FULL_HEAT):
             yield no_majority
         else:

@@ -95,7 +95,7 @@ def test_a_wrong_bit_in_any_value_reaches_the_signature(name, monkeypatch):
     ids=["V100", "T4", "A100", "A100 MIG 1g", "L4", "B200"],
 )
 def test_the_slices_fill_much_of_each_cache_and_fit_in_it(sms, shared_kib, l1_kib, l2_mib):
-    assert 0.6 < caches.l1_slice_bytes(shared_kib << 10) / (l1_kib << 10) < 0.9
+    assert 0.75 <= caches.l1_slice_bytes(shared_kib << 10) / (l1_kib << 10) <= 1
     assert 0.4 < sms * caches.l2_slice_bytes(l2_mib << 20, sms) / (l2_mib << 20) <= 0.5
 
 

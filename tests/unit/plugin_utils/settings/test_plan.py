@@ -20,6 +20,7 @@ def test_the_levels():
     assert [level["memtest"].get("hot") for level in (quick, standard, soak)] == [None, True, True]
     assert [level["stress"].get("rest") for level in (standard, soak)] == [None, "90s"]
     assert (soak["memtest"]["duration"], soak["stress"]["duration"]) == (1800, 1800)
+    assert (set(soak) - set(standard), soak["mixed"]["duration"]) == ({"mixed"}, 360)
     assert plan(level="soak", soak_duration="2h", probes="stress")["probes"]["stress"]["duration"] == 7200
 
 

@@ -143,7 +143,8 @@ CACHES = {"units": ["integer", "l1_cache", "l2_cache"], "rounds": 4, "seed": 7}
 
 
 def test_the_l1_cache_is_blamed_on_its_sm_and_the_l2_cache_on_none(make_node):
-    node = make_node(4)
+    node = make_node(5)
+    node.gpus[4].l2_errors = {5: 1}
     node.gpus[0].wrong_sms = [{"sm": 5, "units": ["l1_cache"]}]
     node.gpus[1].l2_errors = {5: 2, 90: 1}
     # An SM that compares wrongly sees wrong words in a sound cache. It hides none that other SMs see.
@@ -157,8 +158,9 @@ def test_the_l1_cache_is_blamed_on_its_sm_and_the_l2_cache_on_none(make_node):
         ["The L2 cache gives 12 wrong words to 2 SMs in 4 of 4 rounds (seed 7)."],
         [integers],
         [integers, "The L2 cache gives 8 wrong words to 2 SMs in 4 of 4 rounds (seed 7)."],
+        ["SM 5 alone gets 4 wrong words over its path to the L2 cache in 4 of 4 rounds (seed 7)."],
     ]
-    assert (statuses(found), found["gpus"][1]["wrong_sm_count"]) == (["fail"] * 4, 0)
+    assert (statuses(found), found["gpus"][1]["wrong_sm_count"]) == (["fail"] * 5, 0)
 
 
 def test_a_drill_in_the_l2_cache_names_no_sm_and_a_blind_check_is_no_pass(make_node):

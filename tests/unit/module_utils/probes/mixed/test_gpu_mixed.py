@@ -3,6 +3,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import HUNG
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import METRICS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.mixed.probe import MIXED
+from tests.support.history import Diary
 from tests.support.nccl import plant_on_gpu
 from tests.support.probes import checks, finding, record, statuses
 
@@ -106,6 +107,20 @@ def test_products_that_hang_fail_their_gpu_in_time(node):
 def test_it_stops_at_the_cards_own_slowdown_temperature(node):
     node.gpu.answer("GetTemperature(0)", 36, after=89)
     assert checks(record("mixed", node, duration="10m")) == [("mixed.overheated", "fail")]
+
+
+def test_a_failure_stands_until_the_same_gpus_pass_with_collectives(pair, tmp_path):
+    def facts(probe="mixed", **options):
+        return {f"gpu_{probe}": record(probe, pair, **options)}
+
+    pair.gpus[1].wrong_words_per_product = 1
+    failing = facts()
+    pair.gpus[1].wrong_words_per_product = 0
+    lighter, passing = [facts("stress", precisions="bf16"), facts(gpus=[1])], facts()
+    pair.missing.append("nccl")
+    diary = Diary(tmp_path / "reports")
+    verdicts = [diary.host(each)["status"] for each in (failing, *lighter, facts(), passing)]
+    assert verdicts == ["fail", "fail", "fail", "fail", "pass"]
 
 
 def test_a_shorter_or_smaller_load_is_no_retest():

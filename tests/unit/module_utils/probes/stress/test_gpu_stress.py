@@ -84,7 +84,7 @@ def test_an_sm_that_is_wrong_only_when_hot_is_named(node):
 
 
 def test_the_l2_cache_is_checked_while_hot(node):
-    node.gpu.l2_errors = {9: 1}
+    node.gpu.l2_errors = {9: 1, 70: 1}
     assert checks(record("stress", node, precisions="fp16", duration="0.1s")) == [("stress.hot_l2", "fail")]
 
 
