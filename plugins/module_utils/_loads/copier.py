@@ -12,13 +12,12 @@ import mmap
 import random
 import struct
 from collections.abc import Callable
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 from .._hardware import copy_kernels as kernels
 from .._hardware.compute import DEFAULT_STREAM, Compute
+from .record import DIRECTIONS, Direction
 
-Direction = Literal["h2d", "d2h"]
-DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 # The pattern that the CPU writes repeats after this many words. The number is prime, so that data which lands a power
 # of two away from its place does not match.
 _CPU_PERIOD = 1021

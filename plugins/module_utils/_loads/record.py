@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import Literal, TypedDict, get_args
 
 from .._core.telemetry import ReadingSummary, Sampled
+
+Direction = Literal["h2d", "d2h"]
+DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 
 
 class PrecisionResult(TypedDict):

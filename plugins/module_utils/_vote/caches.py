@@ -25,7 +25,7 @@ def _whole_rows(size_bytes: int, word_bytes: int) -> int:
 
 
 def l1_slice_bytes(max_shared_bytes: int) -> int:
-    """CUDA does not report the L1 cache's size. But it is the same SRAM as shared memory, so it is at least as large."""
+    """CUDA does not report the L1 cache's size. It is the same SRAM as shared memory, and at least as large."""
     return _whole_rows(max_shared_bytes, 4)
 
 

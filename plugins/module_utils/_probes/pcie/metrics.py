@@ -11,7 +11,7 @@ from ..._core.record import Bounds
 from ..._core.threshold import Limits, Threshold, floor_percentage, gigabytes_a_second
 from ..._core.units import MIB
 from ..._hardware.pci.links import Hop, line_rate_gbs
-from ..._loads.copier import Direction
+from ..._loads.record import Direction
 from ..._rules.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH
 from ..._rules.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE
 from ..._rules.peaks import PEAK_POWER, PEAK_TEMPERATURE

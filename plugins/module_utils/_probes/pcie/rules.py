@@ -13,7 +13,7 @@ from ..._core.subject import gpu_subject
 from ..._core.threshold import Limits
 from ..._core.units import format_duration, plural
 from ..._hardware.pci.links import Hop, hop_name
-from ..._loads.copier import DIRECTIONS, Direction
+from ..._loads.record import DIRECTIONS, Direction
 from ..._rules.controller_checks import GROWTH
 from ..._rules.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH, unexpected_link
 from ..._rules.pcie_errors import (

@@ -17,7 +17,7 @@ from ..._hardware.device import Device
 from ..._hardware.drivers import open_compute
 from ..._hardware.pci import sysfs
 from ..._hardware.pci.watch import PathWatch
-from ..._loads.copier import Direction
+from ..._loads.record import Direction
 from ..._worker import sampler
 from ..._worker.child import Channel
 from ..._worker.claim import claimed

@@ -10,7 +10,8 @@ EVERY_PHASE = f"""
     sys.modules["ours"].__path__ = [{CODE_PATH!r}]
     from cupy import _copies, _devices
     from ours._hardware.cuda.device import Cuda
-    from ours._probes.pcie import benchmark, copier
+    from ours._loads import copier
+    from ours._probes.pcie import benchmark
 
     benchmark._WARM_UP_S, benchmark._MEASURE_S, benchmark._MAX_COPIES_PER_SAMPLE = 0, 0, 2
     benchmark._LATENCY = benchmark._LATENCY._replace(copies=3)
