@@ -1,9 +1,6 @@
 """Turns the callback `report` on for the playbooks beside this folder, so that users need no ansible.cfg for it."""
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.memory import garbage_collector_paused
-
-with garbage_collector_paused():  # This imports nearly all of the collection.
-    from ansible_collections.fleetcheck.gpu.plugins.callback import report
+from ansible_collections.fleetcheck.gpu.plugins.callback import report
 
 
 class CallbackModule(report.CallbackModule):
