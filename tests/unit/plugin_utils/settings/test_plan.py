@@ -100,7 +100,12 @@ def test_the_gpus_to_load_need_no_value_for_a_passive_probe():
 
 @pytest.mark.parametrize(
     ("given", "wish"),
-    [({"level": "quick"}, "no"), ({}, "auto"), ({"options": {"nccl": {"nccl_library": "/opt/libnccl.so.2"}}}, "no")],
+    [
+        ({"level": "quick"}, "no"),
+        ({}, "auto"),
+        ({"level": "soak"}, "auto"),
+        ({"options": {"nccl": {"nccl_library": "/opt/libnccl.so.2"}}}, "no"),
+    ],
 )
 def test_nccl_is_fetched_only_for_a_probe_that_needs_the_wheel(given, wish):
     assert plan(**given)["runtime"]["nccl"] == wish
