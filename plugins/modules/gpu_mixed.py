@@ -44,9 +44,9 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Load every part of the GPUs at once for a minute
+- name: Load every part of the GPUs at once for a few seconds
   fleetcheck.gpu.gpu_mixed:
-    duration: 1m
+    duration: 3s
 """
 
 RETURN = r"""
