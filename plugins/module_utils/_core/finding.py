@@ -130,6 +130,8 @@ class Check:
     in_place_of: tuple[str, ...] = ()
     # The load probe that must pass to clear the fault, if a passive probe finds it but an idle GPU would not show it.
     cleared_by: str | None = None
+    # A finding of this check means that a part of the probe's load was left out. That weakens every other check.
+    lightens_the_load: bool = False
 
     def __post_init__(self) -> None:
         CHECKS[self.name] = self

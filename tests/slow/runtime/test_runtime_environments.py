@@ -110,9 +110,10 @@ def exercise(runtime: dict, *, cublas: bool, archs=()) -> dict:
 
 
 def assert_compiled(compiled: dict, *archs: str) -> None:
-    folders = ("_patterns", "_probes.p2p", "_probes.stress", "_probes.uvm")
+    folders = ("_patterns", "_probes.p2p", "_probes.uvm")
     kernels = [f"{folder}.kernels" for folder in folders]
-    for name in (*kernels, "_hardware.copy_kernels", "_vote.fp64", "_vote.tensor_fp16"):
+    kernels += ["_hardware.copy_kernels", "_loads.product_kernels"]
+    for name in (*kernels, "_vote.fp64", "_vote.l1_cache", "_vote.l2_cache", "_vote.tensor_fp16"):
         assert set(archs) <= set(compiled[name])
     assert {f"_vote.{unit}" for unit in LABELS} <= set(compiled)
     assert all(size for sizes in compiled.values() for size in sizes.values())

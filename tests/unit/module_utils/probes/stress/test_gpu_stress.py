@@ -2,11 +2,12 @@ from random import Random
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.precisions import PRECISIONS
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.products import exponents
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.sensors import throttled_percent
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_settings
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.probe import STRESS
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.products import exponents
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.schedule import PRECISIONS, phases
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.sensors import throttled_percent
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.stress.schedule import phases
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import Runner
 from tests.support.probes import checks, finding, record, statuses
 
@@ -80,6 +81,11 @@ def test_an_sm_that_is_wrong_only_when_hot_is_named(node):
     assert checks(found) == [("stress.hot_sm", "fail")]
     assert found["findings"][0]["message"].startswith("SM 87 gives wrong BF16 tensor-core results in ")
     assert found["findings"][0]["message"].endswith("rounds (at full heat, seed 5).")
+
+
+def test_the_l2_cache_is_checked_while_hot(node):
+    node.gpu.l2_errors = {9: 1, 70: 1}
+    assert checks(record("stress", node, precisions="fp16", duration="0.1s")) == [("stress.hot_l2", "fail")]
 
 
 def test_a_bad_bit_in_the_free_memory_is_found_however_short_the_test(node):
