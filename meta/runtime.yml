@@ -12,6 +12,7 @@ action_groups:
     - gpu_network
     - gpu_p2p
     - gpu_pcie_validate
+    - gpu_replay
     - gpu_stress
     - gpu_uvm_probe
     - gpu_wheelhouse

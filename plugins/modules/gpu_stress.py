@@ -14,6 +14,7 @@ extends_documentation_fragment:
 description:
   - Runs matrix products on all GPUs at once, and compares each result with a checked reference.
   - While the card is hot, it checks patterns in the free memory, and holds the vote of M(fleetcheck.gpu.gpu_compute).
+  - Each second it also replays a training step of M(fleetcheck.gpu.gpu_replay).
   - Judges wrong results, rates, the clock, slowdowns, new ECC errors and Xids. See C(docs/compute.md).
   - It stops early at the card's own slowdown temperature.
 options:
@@ -44,6 +45,11 @@ options:
     description: Repeats an earlier run's inputs. By default it is new each time.
     type: int
     version_added: 1.2.0
+  replay_seed:
+    description: The seed of the training steps. Only GPUs with the same one are compared.
+    type: int
+    default: 1
+    version_added: 1.3.0
 """
 
 EXAMPLES = r"""

@@ -88,6 +88,9 @@ class Gpu:
         self.unreached_sms = []
         self.wrong_units = []  # All SMs give the same wrong answer, also in the short test that the host checks.
         self.odd_units = []  # All SMs agree, and pass that short test, but other GPUs give another answer.
+        # Faults of the replay: {"operation": its index, "steps", and optionally "always" (both passes), "when_hot"}.
+        self.wrong_operations = []
+        self.cublas_version = 130100
         self.nvlink_gbs = {}  # by the other end's address, or "switch"
         self.peer_faults = {}  # see fakes/cupy/_peers.py
         self.written_under_load = {}  # path -> text

@@ -15,6 +15,7 @@ MODULES = {
     "uvm": "gpu_uvm_probe",
     "memtest": "gpu_memtest",
     "compute": "gpu_compute",
+    "replay": "gpu_replay",
     "p2p": "gpu_p2p",
     "nccl": "gpu_nccl",
     "stress": "gpu_stress",
@@ -22,6 +23,7 @@ MODULES = {
 # Options that keep each load short.
 BRIEF = {"p2p": {"copies": 2}, "pcie": {"size": "4MiB", "window_ms": 200}, "stress": {"duration": "0.6s"}}
 BRIEF["compute"] = {"rounds": 2, "units": ["integer", "special"]}
+BRIEF["replay"] = {"steps": 2}
 
 
 def module_command(probe, options, check_mode=False):

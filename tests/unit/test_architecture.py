@@ -18,7 +18,7 @@ from tests.support.paths import CHECKOUT
 PLUGINS = CHECKOUT / "plugins"
 # A folder may import only those before it.
 ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_rules"]
-ON_THE_NODE += ["_patterns", "_vote", "_collectives", "_probes", "_runner"]
+ON_THE_NODE += ["_patterns", "_vote", "_replay", "_collectives", "_probes", "_runner"]
 ON_THE_CONTROLLER = [
     "_settings",
     "_runs",

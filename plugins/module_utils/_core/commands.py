@@ -16,10 +16,14 @@ from collections.abc import Generator, Sequence
 from typing import IO, NamedTuple
 
 from . import processes
+from .finding import BEFORE_OUTPUT
+from .input import BadInput
 from .trust import first_untrusted_path
 from .units import KIB, MIB, format_duration
 
 OUTPUT_KEPT_BYTES = 64 * KIB
+NOT_SAVED = "(not saved)"  # what a record has in place of a site's command, which may hold a password
+_QUOTED_CHARACTERS = 400
 _PROGRAM_FOLDERS = ("usr/bin", "usr/sbin", "usr/local/bin", "usr/local/sbin", "bin", "sbin")
 _POLL_S = 0.05
 _POLL_FOR_EXIT_S = 0.002
@@ -54,6 +58,27 @@ def find_program_only_under(name: str, root: str) -> str:
     if not os.path.realpath(program).startswith(os.path.join(os.path.realpath(root), "")):
         raise ProgramUnavailable(f"{program} is a link that leads out of {root}.")
     return program
+
+
+def parse_command(given: object) -> str | list[str]:
+    """Parse a site's own command. The error does not quote it, as it may hold a secret."""
+    if isinstance(given, (list, tuple)) and given:
+        return [str(word) for word in given]
+    if isinstance(given, bool):  # YAML reads the commands true and false as booleans.
+        return str(given).lower()
+    if not (isinstance(given, str) and given.strip()):
+        raise BadInput("command is neither a line for the shell nor a list of words.")
+    return given
+
+
+def command_words(command: str | list[str]) -> list[str]:
+    return ["/bin/sh", "-c", command] if isinstance(command, str) else command
+
+
+def quoted_output(output: str) -> str:
+    """Return the end of the output of a site's own command, to go at the end of a finding's message."""
+    words = "".join(char if char.isprintable() else " " for char in output).split()
+    return BEFORE_OUTPUT + " ".join(words)[-_QUOTED_CHARACTERS:] if words else ""
 
 
 class CommandResult(NamedTuple):
@@ -177,13 +202,13 @@ def _kill_process_groups(running: list[_RunningCommand]) -> None:
             pipe.file.close()
 
 
-def _run_all(commands: Sequence[list[str]], timeout_s: float, options: _RunOptions) -> list[CommandResult]:
+def _run_all(commands: Sequence[list[str]], timeout_s: float, options: Sequence[_RunOptions]) -> list[CommandResult]:
     running: dict[int, _RunningCommand] = {}
     results: dict[int, CommandResult] = {}
     try:
         for index, command in enumerate(commands):
             try:
-                running[index] = _RunningCommand(command, options)
+                running[index] = _RunningCommand(command, options[index])
             except (OSError, ValueError) as error:
                 trouble = f"could not be started ({getattr(error, 'strerror', error)})"
                 results[index] = CommandResult(None, trouble, "", start_error=error)
@@ -208,9 +233,8 @@ def run_command(
 
     A failure or a timeout is reported in the result. Raises Problem only if the run is cancelled meanwhile.
     """
-    return _run_all([command], timeout_s, _RunOptions(kept_bytes, folder, environment, separate_stderr, decode_errors))[
-        0
-    ]
+    options = _RunOptions(kept_bytes, folder, environment, separate_stderr, decode_errors)
+    return _run_all([command], timeout_s, [options])[0]
 
 
 def run_commands(
@@ -218,10 +242,12 @@ def run_commands(
     timeout_s: float,
     *,
     kept_bytes: int = OUTPUT_KEPT_BYTES,
-    environment: dict[str, str] | None = None,
+    environments: Sequence[dict[str, str] | None] = (),
+    separate_stderr: bool = False,
 ) -> list[CommandResult]:
-    """Like run_command, but run several programs at the same time, under one deadline."""
-    return _run_all(commands, timeout_s, _RunOptions(kept_bytes, "/", environment))
+    """Like run_command, but run several programs at the same time, under one deadline. Each has its own environment."""
+    options = [_RunOptions(kept_bytes, "/", each, separate_stderr) for each in environments or [None] * len(commands)]
+    return _run_all(commands, timeout_s, options)
 
 
 def stream_lines(command: list[str], timeout_s: float) -> Generator[bytes, None, None]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Generic, Literal, get_args
 
 from .comparison import Counters, Trait, TwinRules
+from .digests import DigestRules
 from .finding import Finding, JointFinding
 from .info import GpuInfo, Info
 from .metric import Metric
@@ -87,6 +88,8 @@ class Options(Generic[P]):
     # At the soak level, the soak's total time is divided equally among the probes that set this, as their option
     # `duration`.
     fills_the_soak: bool = False
+    # At the soak level, this option gets a seed that is new in each run, and the same on all the run's nodes.
+    soak_seed: str | None = None
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,11 @@ class FleetRules:
     traits: tuple[Trait[Record], ...] = ()
     twin_rules: TwinRules | None = None
     counters: Counters | None = None
+    digest_rules: tuple[DigestRules, ...] = ()  # A node also applies these, to its own GPUs.
+
+    def digest_rules_with(self, check: str) -> DigestRules | None:
+        """Return the digest rules that give failures of this check, if there are any."""
+        return next((each for each in self.digest_rules if check in each.failures), None)
 
 
 @dataclass(frozen=True)

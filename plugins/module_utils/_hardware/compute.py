@@ -42,18 +42,29 @@ class Timer(Protocol):
         """Return how many seconds the work took, or None if it is still running. This never waits."""
 
 
-class MatrixProduct(Protocol):
-    """A matrix multiplication of a fixed precision and shape. Matrices are column-major, and the result is square."""
+class ProductLayout(NamedTuple):
+    """The product of a `rows` x `depth` matrix A and a `depth` x `columns` matrix B. Matrices are column-major."""
 
-    @property
-    def transposes_a(self) -> bool: ...
+    rows: int
+    columns: int
+    depth: int
+    transposes_a: bool = False  # A is stored as its transpose. FP8 needs this for A, and does not allow it for B.
+    transposes_b: bool = False
+    batch: int = 1  # the number of such products; each of the three addresses has this many matrices in a row
+
+
+class MatrixProduct(Protocol):
+    """A matrix multiplication of a fixed precision and layout."""
 
     def queue(self, a: int, b: int, result: int) -> None: ...
 
 
 class MatrixLibrary(Protocol):
-    def product(self, precision: str, order: int, depth: int) -> MatrixProduct:
-        """Prepare to multiply an `order` x `depth` matrix by a `depth` x `order` matrix."""
+    @property
+    def version(self) -> str: ...
+
+    def product(self, precision: str, layout: ProductLayout, scale: float = 1) -> MatrixProduct:
+        """Prepare to compute `scale` * A * B. The product of FP8 matrices is in BF16."""
 
 
 class ApiCall(TypedDict):
@@ -103,6 +114,8 @@ class Compute(Protocol):
     def architecture(self) -> int: ...
     @property
     def compile_target(self) -> CompileTarget: ...
+    @property
+    def compiler_version(self) -> str: ...
     @property
     def runtime_major_version(self) -> int: ...
     @property

@@ -7,7 +7,7 @@ from .compute import Compute
 from .cuda.device import Cuda
 from .cuda.errors import cuda_errors_explained as compute_errors_explained
 from .cuda.libraries import WORKER_ENVIRONMENT, import_cupy
-from .cuda.visibility import only_these_targets, require_only_visible
+from .cuda.visibility import only_these_targets, only_this_gpu, require_only_visible
 from .device import GpuDriver
 from .nvml.driver import NvmlDriver, read_driver_without_packages
 
@@ -16,6 +16,7 @@ __all__ = [
     "compute_errors_explained",
     "import_libraries",
     "only_these_targets",
+    "only_this_gpu",
     "open_compute",
     "open_driver",
     "read_driver_without_packages",

@@ -15,6 +15,7 @@ from .pcie.probe import PCIE
 from .uvm.probe import UVM
 from .memtest.probe import MEMTEST
 from .compute.probe import COMPUTE
+from .replay.probe import REPLAY
 from .p2p.probe import P2P
 from .nccl.probe import NCCL
 from .stress.probe import STRESS

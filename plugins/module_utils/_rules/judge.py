@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
+from .._core.digests import DigestVotes
 from .._core.finding import Finding, Status, check_named, headline, severity, with_subject, worst
 from .._core.log_events import was_read
 from .._core.probe import Probe, Scope
@@ -111,6 +112,8 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
             entry_findings = _judge_entry(probe, scope, entry, view, limits)
             findings += entry_findings
             judged.append((subject_of(scope.kind, entry), entry, entry_findings))
+    for digest_rules in probe.fleet_rules.digest_rules:
+        findings += DigestVotes(digest_rules, [record]).findings(record)
     joint = list(probe.judging.judge_together(record))
     findings += [joint_finding.finding for joint_finding in joint]
     # A joint finding covers several parts, such as all links of one bad GPU. Those parts get the status skip, not pass,

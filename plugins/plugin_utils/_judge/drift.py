@@ -1,7 +1,7 @@
 """Finds nodes that differ from most like nodes ("twins": the same GPU model, server model and about as many GPUs).
 
 `judge_drift` compares *traits*: versions and settings, such as the driver's version. `TwinJudge` compares *features*,
-which each probe defines for itself, such as which network ports are up.
+which each probe defines for itself, such as which network ports are up, and the digests of like GPUs' results.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypedDict
 
 from ...module_utils._core.comparison import Feature, Majority, Twins
+from ...module_utils._core.digests import DigestVotes
 from ...module_utils._core.finding import Finding
 from ...module_utils._core.record import Record
 from ...module_utils._probes.catalog import PROBES
@@ -85,7 +86,7 @@ class TwinJudge:
     """Applies the probes' rules that compare a node with most like nodes, such as to find a port down only here.
 
     The majority includes nodes that are only in the baseline. It also includes the history's other nodes, if they
-    outnumber those of the run.
+    outnumber those of the run. Digests are compared only within the run.
     """
 
     def __init__(self, run: Run, traits: dict[str, Traits], limits_of: LimitsOf) -> None:
@@ -99,23 +100,40 @@ class TwinJudge:
                     groups[probe, kind_of_node(all_traits[host])][host] = features
         self._votes = {group: votes_of(nodes.values()) for group, nodes in groups.items()}
         self._twins = {group: _count_majorities(votes) for group, votes in self._votes.items()}
+        by_probe_name: dict[str, list[Record]] = defaultdict(list)
+        for record in (record for host in run.hosts.values() for record in host.records.values()):
+            by_probe_name[record["probe"]].append(record)
+        self._digest_votes = {
+            name: [DigestVotes(rules, records) for rules in PROBES[name].fleet_rules.digest_rules]
+            for name, records in by_probe_name.items()
+        }
 
     def rejudged(self, host: str, record: Record) -> Record:
         """Return the record, with findings that take like nodes into account in place of those the node made alone."""
+        replaced: set[str] = set()
+        compared: list[Finding] = []
         rules = PROBES[record["probe"]].fleet_rules.twin_rules
-        if not (rules and (twins := self._twins_if_enough(host, record["probe"]))):
+        if rules and (twins := self._twins_if_enough(host, record["probe"])):
+            replaced.update(check.name for check in rules.checks)
+            compared += rules.judge(record, twins)
+        for votes in self._digest_votes[record["probe"]]:
+            replaced.update(check.name for check in votes.rules.checks)
+            compared += votes.findings(record)
+        if not replaced:
             return record
-        replaced = {check.name for check in rules.checks}
         kept = [finding for finding in record["findings"] if finding["check"] not in replaced]
-        return {**record, "findings": [*kept, *rules.judge(record, twins)]}
+        return {**record, "findings": kept + compared}
 
     def peer_counts(self, host: Host) -> dict[str, int]:
-        """Return, by check, how many like nodes the host was compared with."""
+        """Return, by check, how many like nodes the host was compared with. For digests, count those nodes' GPUs."""
         counts = {}
         for record in host.records.values():
             rules = PROBES[record["probe"]].fleet_rules.twin_rules
             if rules and (twins := self._twins_if_enough(host.name, record["probe"])):
                 counts.update({check.name: twins.voters for check in rules.checks})
+            for votes in self._digest_votes[record["probe"]]:
+                if voters := votes.voters_on_other_nodes(record):
+                    counts |= {votes.rules.outvoted.name: voters, votes.rules.undecided.name: voters}
         return counts
 
     def _twins_if_enough(self, host: str, probe: str) -> Twins | None:

@@ -26,7 +26,7 @@ from ...module_utils._rules.controller_checks import (
     SWAPPED,
 )
 from .._runs.past import Fault, HostIdentity, Machine, Past, Swap, topic_of
-from .._state.clearing import clears, is_hard_enough, log_lost_the_evidence
+from .._state.clearing import clears, digests_are_confirmed, is_hard_enough, log_lost_the_evidence
 from .._state.cohorts import date_days_before
 from .._state.faults import (
     check_was_skipped,
@@ -153,9 +153,13 @@ def _retest_hint(fault: Fault, finding: Finding, observation: Observation) -> st
         return "The part that failed is now missing or gives no reading, or it takes a reboot. Or else waive this."
     if any(log_lost_the_evidence(record, fault, finding) for record in retests):
         return "Reboot the node first: nothing in its kernel log shows that this has ended."
-    if any(is_hard_enough(record, fault) for record in retests):
+    hard_enough = [record for record in retests if is_hard_enough(record, fault)]
+    if not all(digests_are_confirmed(observation, fault, finding, record) for record in hard_enough):
+        return "This run had too few like GPUs to confirm the results. Retest it in one run with like nodes."
+    if hard_enough:
         return "This run's test did not count: it left out or shared a part, skipped the check, or began too early."
-    if not PROBES[retests[0]["probe"]].loads:
+    applies_check = PROBES[retests[0]["probe"]].retest.applies_check
+    if not any(applies_check(record["parameters"], fault["parameters"], finding["check"]) for record in retests):
         return "This run's options left the check out. If it is no longer wanted, waive it."
     return None
 

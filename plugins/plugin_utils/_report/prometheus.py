@@ -41,6 +41,7 @@ _BASE_UNITS = {  # For each unit: the name of its base unit, and the factor that
     "s": ("seconds", 1),
     "W": ("watts", 1),
     "MHz": ("hertz", 1e6),
+    "ms": ("seconds", 1e-3),
     "°C": ("celsius", 1),
     "%": ("ratio", 0.01),
 }

@@ -24,7 +24,7 @@ _PARAMETERS: dict[str, Json] = {
     "pcie": {"beside_jobs": False},
     "memtest": {"hot": False},
     "internode": {"cross_rails": False},
-    "stress": {"rest_s": None, "rest_every_s": None, "seed": None},
+    "stress": {"rest_s": None, "rest_every_s": None, "seed": None, "replay_seed": None},
 }
 # The keys that release 1.2.0 did not write, by probe and then by the part of the record that holds them.
 _NEW_KEYS: dict[str, dict[str, Json]] = {
@@ -40,6 +40,7 @@ _NEW_KEYS: dict[str, dict[str, Json]] = {
         "ports": dict.fromkeys(("has_gid", "has_verbs_device", "has_data_direct")),
     },
     "nccl": {"groups": dict.fromkeys(("nvls_expected", "nvls_turned_off", "nvls_failure"))},
+    "stress": {"gpus": {"hot_replay": None}},
     "host": {"node": dict.fromkeys(("shared_storage", "hook_troubles", "unrestored", "nvme_drives", "bmc"))},
 }
 # A key that an old record lacks is normally filled in with null. These keys, listed by TypedDict, get another value.

@@ -15,6 +15,7 @@ NOTIFY = "gpu_notify"  # This variable's value is a secret, which no message may
 SETTINGS = (
     "level", "probes", "options", "soak_duration", "thresholds", "model_thresholds", "waivers", "baseline", "stagger",
     "batch_size", "reconnect_timeout", "lock_timeout", "site_checks", "shared_storage", "rack",
+    "replay_command",
     *(f"internode{end}" for end in ("", "_group", "_address", "_ports")),
 )  # fmt: skip
 # Ansible keeps only one group's value of a variable. So each group may set these under a name with a suffix of its

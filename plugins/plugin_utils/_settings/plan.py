@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import glob
 import os
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
@@ -25,6 +26,7 @@ from ...module_utils._core.input import (
 from ...module_utils._core.probe import BESIDE_JOBS, LEVELS, Level, Probe
 from ...module_utils._core.probe_context import default_timeout_s
 from ...module_utils._core.settings import SHARED_ARGUMENTS
+from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import parse_settings, parse_thresholds
@@ -175,7 +177,12 @@ def _options_beside_jobs(probe: Probe[Any], level: Level, options: Json) -> Json
 
 
 def _probe_options(
-    variables: Variables, level: Level, thresholds: Json, warn: Callable[[str], None], chosen: list[Probe[Any]]
+    variables: Variables,
+    level: Level,
+    thresholds: Json,
+    warn: Callable[[str], None],
+    chosen: list[Probe[Any]],
+    run_id: str,
 ) -> dict[str, Json]:
     """Return each chosen probe's options, keyed by probe name."""
     given = _given_options(variables)
@@ -191,6 +198,8 @@ def _probe_options(
         options, probe_thresholds = dict(probe.options.levels.get(level, {})), dict(thresholds)
         if level == "soak" and probe.options.fills_the_soak:
             options["duration"] = soak_s / sum(other.options.fills_the_soak for other in chosen)
+        if level == "soak" and probe.options.soak_seed:
+            options[probe.options.soak_seed] = zlib.crc32(run_id.encode())
         for option, variable in probe.options.variables.items():
             if (value := variables.get(variable)) is not None:
                 options[option] = value
@@ -352,16 +361,18 @@ def make_plan(
     check_mode: bool,
     warn: Callable[[str], None],
     turn: Mapping[str, Any] | None = None,
+    run_id: str | None = None,
 ) -> Plan:
     """Return a host's plan, or raise BadInput.
 
     `purpose` is "validate", or "setup" to build only the probes' Python environment. `position` is the host's index in
-    its batch: the host starts after `position` times gpu_validate_stagger.
+    its batch: the host starts after `position` times gpu_validate_stagger. Hosts with the same `run_id` get the same
+    seeds at the soak level.
     """
     level = read_level(variables)
     policy = read_policy(variables, warn)
     chosen = chosen_probes(variables, turn) if purpose == "validate" else []
-    probes = _probe_options(variables, level, policy["thresholds"], warn, chosen) if chosen else {}
+    probes = _probe_options(variables, level, policy["thresholds"], warn, chosen, run_id or utc_now()) if chosen else {}
     if turn and not turn["deferred"]:
         for name, options in turn.get("retests", {}).items():
             probes[name] |= options

@@ -36,7 +36,7 @@ from ...module_utils._core.log_events import CARD_STOPPED, NicEvent, nic_events,
 from ...module_utils._core.probe import Probe
 from ...module_utils._core.problem import INVALID, NO_MEMORY
 from ...module_utils._core.record import Record, entries_of, subject_of
-from ...module_utils._core.subject import Subject, subject_label
+from ...module_utils._core.subject import NODE, Subject, subject_label
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
 from ...module_utils._rules.controller_checks import GONE, REGRESSION
@@ -141,6 +141,7 @@ def _passed_a_full_retest(observation: Observation, fault: Fault, finding: Findi
         and not log_lost_the_evidence(record, fault, finding)
         and _values_are_back_within_limits(observation, fault, finding, record)
         and not _passes_only_for_lack_of_peers(observation, fault)
+        and digests_are_confirmed(observation, fault, finding, record)
         and tested_the_part(observation, fault, finding, record)
     )
 
@@ -150,9 +151,9 @@ def is_hard_enough(record: Record, fault: Fault) -> bool:
     if record["probe"] != fault["probe"]:
         return False
     probe, check = PROBES[record["probe"]], fault["finding"]["check"]
-    if not probe.loads:
-        return probe.retest.applies_check(record["parameters"], fault["parameters"], check)
-    if is_a_warning(fault) or check in _BAD_OPTION_CHECKS:
+    if not probe.retest.applies_check(record["parameters"], fault["parameters"], check):
+        return False
+    if not probe.loads or is_a_warning(fault) or check in _BAD_OPTION_CHECKS:
         return True
     return covers(probe.name, record["parameters"], fault["parameters"])
 
@@ -232,6 +233,31 @@ def _passes_only_for_lack_of_peers(observation: Observation, fault: Fault) -> bo
     if not fault["features"] or _had_enough_peers(observation, fault) or changed_thresholds(fault, observation):
         return False
     return fault["features"] == compared_features(observation, fault["finding"])
+
+
+def digests_are_confirmed(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:
+    """Return whether GPUs whose results had differed from like GPUs' are now shown to be right.
+
+    It is not enough that the retest saw no difference. It may have had no like GPU, or only those with the same fault.
+    """
+    rules = PROBES[record["probe"]].fleet_rules.digest_rules_with(finding["check"])
+    if not rules:
+        return True
+    subject, on_the_node = finding["subject"], rules.read(record)
+    retested = [each for each in on_the_node if subject in (NODE, subject_of("gpu", each.gpu))]
+    differ = [each["subject"] for each in observation.findings if each["check"] in rules.failures]
+    if not retested or subject in differ or NODE in differ or (differ and subject == NODE):
+        return False
+    fingerprints = {each.fingerprint for each in retested}
+    if fingerprints == {finding["limit"]}:  # They now give the result that outvoted them.
+        return True
+    if finding["measured"] in fingerprints and fault["peers"]:  # They still give what other nodes disagreed with.
+        return _had_enough_peers(observation, fault)
+    if _peer_count(observation, fault):
+        return True
+    # Without other nodes, one GPU can be cleared by the rest of its node, if they were all tested and all agree.
+    twins = [each for each in on_the_node if each.conditions == retested[0].conditions]
+    return subject != NODE and len(twins) > 1 and not differ and not record["node"]["unselected"]
 
 
 def _peer_count(observation: Observation, fault: Fault) -> int:

@@ -170,7 +170,10 @@ def _findings_of_probe(observation: Observation, record: Record) -> list[Finding
     failures: list[Finding] = []
     for finding in record["findings"]:
         if finding["status"] in UNFIT and finding["check"] != COUNT.name:
-            listed = matching_finding(finding, observation.findings) or finding
+            listed = matching_finding(finding, observation.findings)
+            if not listed and probe.fleet_rules.digest_rules_with(finding["check"]):
+                continue  # The node compared only its own GPUs, and the run's other GPUs have overruled it.
+            listed = listed or finding
             repair = common_ladder([listed["repair"], finding["repair"]])
             failures.append({**listed, "message": finding["message"], "repair": repair})
     return failures + [finding for finding in in_verdict if not matching_finding(finding, failures)]

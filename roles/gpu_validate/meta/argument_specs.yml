@@ -71,6 +71,10 @@ argument_specs:
           - Lists named C(gpu_validate_site_checks_*) are joined to it.
         type: raw
         default: []
+      gpu_validate_replay_command:
+        description:
+          - A job of your own that the probe C(replay) runs twice on each GPU, to compare the digests that it prints.
+        type: raw
       gpu_validate_shared_storage:
         description:
           - Folders on shared storage. In each, a small file is written, read back and removed.

@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 
 from ..._core.problem import CRASHED, FAULT, LIBRARY, NO_MEMORY, Problem
 from ..._core.units import MIB
+from ..compute import ProductLayout
 
-# Values of cudaDataType, cublasComputeType_t and cublasLtMatmulDescAttributes_t.
+# Values of cudaDataType, cublasComputeType_t, cublasLtMatmulDescAttributes_t and cublasLtMatrixLayoutAttribute_t.
 _R_32F, _R_64F, _R_16F, _R_16BF, _R_8F_E4M3 = 0, 1, 2, 14, 28
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77
-_TRANSPOSE_A = 3
+_TRANSPOSE_A, _TRANSPOSE_B = 3, 4
+_BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _CHECK_FOR_STATUS = {1: LIBRARY, 3: NO_MEMORY, 8: LIBRARY, 13: FAULT, 15: LIBRARY}
-_WORKSPACE_BYTES = 32 * MIB  # Hopper's fastest kernels need this much.
+# Hopper's fastest kernels need this much. cuBLAS chooses its kernels by this size, so it also decides a result's bits.
+_WORKSPACE_BYTES = 32 * MIB
 
 
 class _MatrixTypes(NamedTuple):
@@ -40,13 +43,14 @@ class Cublas:
         try:
             # Creating a handle makes CuPy find and load the libraries, so that ctypes then gets the same copy.
             handle = cupy.cuda.cublas.create()
-            major = cupy.cuda.cublas.getVersion(handle) // 10000
+            major, minor_and_patch = divmod(cupy.cuda.cublas.getVersion(handle), 10000)
             self._library = ctypes.CDLL(f"libcublasLt.so.{major}")
         except (ImportError, OSError) as error:
             raise Problem(LIBRARY, f"{sys.executable} cannot load cuBLAS: {error}.") from None
         except RuntimeError as error:
             check = _CHECK_FOR_STATUS.get(getattr(error, "status", 1), CRASHED)
             raise Problem(check, f"cuBLAS does not start: {error}.") from None
+        self.version = f"{major}.{minor_and_patch // 100}.{minor_and_patch % 100}"
         self.handle = c_void_p(handle)  # cuBLASLt accepts a cuBLAS handle.
         self.workspace = c_void_p(allocate(_WORKSPACE_BYTES)), c_size_t(_WORKSPACE_BYTES)
 
@@ -61,30 +65,38 @@ class Cublas:
         self.call(f"{what}Create", byref(created), *arguments)
         return created
 
-    def layout(self, data_type: int, rows: int, columns: int) -> c_void_p:
-        return self.create("MatrixLayout", c_int32(data_type), c_uint64(rows), c_uint64(columns), c_int64(rows))
+    def set_attribute(self, what: str, described: c_void_p, attribute: int, value: c_int32 | c_int64) -> None:
+        self.call(f"{what}SetAttribute", described, c_int32(attribute), byref(value), c_size_t(ctypes.sizeof(value)))
 
-    def product(self, precision: str, order: int, depth: int) -> _Product:
-        return _Product(self, _TYPES[precision], order, depth)
+    def matrices(self, data_type: int, batch: int, rows: int, columns: int, transposed: bool = False) -> c_void_p:
+        """Describe `batch` matrices that lie one after the other."""
+        if transposed:
+            rows, columns = columns, rows
+        layout = self.create("MatrixLayout", c_int32(data_type), c_uint64(rows), c_uint64(columns), c_int64(rows))
+        if batch > 1:
+            self.set_attribute("MatrixLayout", layout, _BATCH_COUNT, c_int32(batch))
+            self.set_attribute("MatrixLayout", layout, _BATCH_STRIDE, c_int64(rows * columns))
+        return layout
+
+    def product(self, precision: str, layout: ProductLayout, scale: float = 1) -> _Product:
+        return _Product(self, _TYPES[precision], layout, scale)
 
 
 class _Product:
-    def __init__(self, cublas: Cublas, types: _MatrixTypes, order: int, depth: int) -> None:
+    def __init__(self, cublas: Cublas, types: _MatrixTypes, layout: ProductLayout, scale: float) -> None:
         self._cublas = cublas
-        self.transposes_a = types.factors == _R_8F_E4M3  # cuBLAS can multiply in FP8 only if matrix A is transposed.
         scalar, scalar_type = (ctypes.c_double, _R_64F) if types.compute == _COMPUTE_64F else (ctypes.c_float, _R_32F)
-        self._one, self._zero = scalar(1), scalar(0)
+        self._scale, self._zero = scalar(scale), scalar(0)
         self._operation = cublas.create("MatmulDesc", c_int32(types.compute), c_int32(scalar_type))
-        transposed = c_int32(self.transposes_a)
-        cublas.call("MatmulDescSetAttribute", self._operation, c_int32(_TRANSPOSE_A), byref(transposed), c_size_t(4))
-        rows_of_a, columns_of_a = (depth, order) if self.transposes_a else (order, depth)
-        self._a_layout = cublas.layout(types.factors, rows_of_a, columns_of_a)
-        self._b_layout = cublas.layout(types.factors, depth, order)
-        self._result_layout = cublas.layout(types.result, order, order)
+        cublas.set_attribute("MatmulDesc", self._operation, _TRANSPOSE_A, c_int32(layout.transposes_a))
+        cublas.set_attribute("MatmulDesc", self._operation, _TRANSPOSE_B, c_int32(layout.transposes_b))
+        self._a_layout = cublas.matrices(types.factors, layout.batch, layout.rows, layout.depth, layout.transposes_a)
+        self._b_layout = cublas.matrices(types.factors, layout.batch, layout.depth, layout.columns, layout.transposes_b)
+        self._result_layout = cublas.matrices(types.result, layout.batch, layout.rows, layout.columns)
 
     def queue(self, a: int, b: int, result: int) -> None:
         factors = c_void_p(a), self._a_layout, c_void_p(b), self._b_layout
         output = c_void_p(result), self._result_layout
-        # cuBLAS computes result = 1 * a * b + 0 * result.
-        terms = byref(self._one), *factors, byref(self._zero), *output, *output
+        # cuBLAS computes result = scale * a * b + 0 * result.
+        terms = byref(self._scale), *factors, byref(self._zero), *output, *output
         self._cublas.call("Matmul", self._cublas.handle, self._operation, *terms, None, *self._cublas.workspace, None)

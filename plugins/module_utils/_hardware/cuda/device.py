@@ -123,6 +123,11 @@ class Cuda:
             return target_for(self.cupy.cuda.nvrtc, self.architecture)
 
     @property
+    def compiler_version(self) -> str:
+        with compiler_errors_explained():
+            return ".".join(map(str, self.cupy.cuda.nvrtc.getVersion()))
+
+    @property
     def runtime_major_version(self) -> int:
         return int(self.runtime.runtimeGetVersion()) // 1000
 

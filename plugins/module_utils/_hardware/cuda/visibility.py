@@ -23,6 +23,11 @@ def only_these_targets(uuids: Sequence[str]) -> dict[str, str]:
     return dict.fromkeys((_MASK, _OUR_MASK), ",".join(uuids))
 
 
+def only_this_gpu(uuid: str) -> dict[str, str]:
+    """Return the environment variables that let another program see only this GPU."""
+    return {_MASK: uuid}
+
+
 def operator_set_the_mask() -> bool:
     return os.environ.get(_MASK) not in (None, os.environ.get(_OUR_MASK))
 

@@ -69,7 +69,7 @@ def _why_it_failed(result: CommandResult) -> str:
 def _run_ipmitool(ipmitool: list[str], questions: list[tuple[str, ...]], timeout_s: float) -> list[CommandResult]:
     environment = {**os.environ, "LC_ALL": "C", "TZ": "UTC"}
     commands = [[*ipmitool, *question] for question in questions]
-    return run_commands(commands, timeout_s, kept_bytes=8 * MIB, environment=environment)
+    return run_commands(commands, timeout_s, kept_bytes=8 * MIB, environments=[environment] * len(commands))
 
 
 def _raw_answer(result: CommandResult, layout: str) -> tuple[int, ...]:

@@ -6,8 +6,8 @@ import re
 import time
 from collections.abc import Mapping
 
-from ..._core.commands import CommandResult, run_command
-from ..._core.finding import BEFORE_OUTPUT, SITE_CHECK_NAME, Check, Finding
+from ..._core.commands import NOT_SAVED, CommandResult, command_words, parse_command, quoted_output, run_command
+from ..._core.finding import SITE_CHECK_NAME, Check, Finding
 from ..._core.input import BadInput, parse_choice, parse_duration, shown
 from ..._core.repair import NO_REPAIR
 from ..._core.untyped import Json
@@ -16,8 +16,6 @@ from .record import SiteCheck, SiteResult
 MAX_CHECKS = 50
 _TIMEOUT_S = 60
 _KEYS = ("name", "command", "timeout", "on_failure")
-_SHOWN_CHARACTERS = 400
-_NOT_SAVED = "(not saved)"
 _NOT_FOUND = 127  # the shell's status for a missing command
 
 SITE = Check(
@@ -37,16 +35,6 @@ UNFINISHED = Check(
 )
 
 
-def _parse_command(given: object) -> str | list[str]:
-    if isinstance(given, (list, tuple)) and given:
-        return [str(word) for word in given]
-    if isinstance(given, bool):  # YAML reads the commands true and false as booleans.
-        return str(given).lower()
-    if not (isinstance(given, str) and given.strip()):
-        raise BadInput("command is neither a line for the shell nor a list of words.")
-    return given
-
-
 def _parse_site_check(given: object) -> SiteCheck:
     """Parse one check. No error quotes the command, as it may hold a secret and errors go into the host's ticket."""
     if not isinstance(given, Mapping):
@@ -64,7 +52,7 @@ def _parse_site_check(given: object) -> SiteCheck:
     on_failure = parse_choice(fields.get("on_failure", "fail"), "on_failure", ("fail", "warn"))
     return {
         "name": name,
-        "command": _parse_command(fields.get("command")),
+        "command": parse_command(fields.get("command")),
         "timeout_s": parse_duration(fields.get("timeout", _TIMEOUT_S), "timeout", most=6 * 3600),
         "on_failure": "warn" if on_failure == "warn" else "fail",
     }
@@ -95,7 +83,7 @@ def without_commands(options: Json) -> Json:
     """Return the probe's options or parameters with the commands hidden, for saving. A command may hold a password."""
     if not (checks := options.get("site_checks")):
         return options
-    hidden = [{key: _NOT_SAVED if _is_command(key) else value for key, value in check.items()} for check in checks]
+    hidden = [{key: NOT_SAVED if _is_command(key) else value for key, value in check.items()} for check in checks]
     return {**options, "site_checks": hidden}
 
 
@@ -121,7 +109,7 @@ def run_site_check(check: SiteCheck, check_mode: bool, stop_at: float) -> SiteRe
     timeout_s = min(check["timeout_s"], stop_at - started)
     if timeout_s <= 0:
         return _without_a_result(check, "was not started, for lack of time")
-    command_result = run_command(["/bin/sh", "-c", command] if isinstance(command, str) else command, timeout_s)
+    command_result = run_command(command_words(command), timeout_s)
     if command_result.exit_code is None and timeout_s < check["timeout_s"] and time.monotonic() >= stop_at:
         return _without_a_result(check, "was stopped, for lack of time")
     printable = "".join(char if char.isprintable() or char == "\n" else " " for char in command_result.output)
@@ -146,11 +134,9 @@ def site_finding(check: SiteCheck, result: SiteResult) -> Finding | None:
     if result["skipped"]:
         why = f"The command {result['trouble']}." if result["trouble"] else "Site checks do not run in check mode."
         return {**SITE.skip(why), "check": f"site.{check['name']}"}
-    words = " ".join((result["output"] or "").split())
-    quoted_output = BEFORE_OUTPUT + words[-_SHOWN_CHARACTERS:] if words else ""
     finding = SITE.finding(
         check["on_failure"],
-        f"The command {_how_it_ended(result)}.{quoted_output}",
+        f"The command {_how_it_ended(result)}.{quoted_output(result['output'] or '')}",
         measured=result["exit_code"],
         limit=0,
     )

@@ -5,10 +5,11 @@ from __future__ import annotations
 import secrets
 
 from ..._core.input import BadInput, parse_choice, parse_duration, parse_integer, parse_list, shown
-from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
+from ..._core.probe import Execution, FleetRules, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements
 from ..._core.units import format_duration
 from ..._core.untyped import Json
+from ..._replay.record import DEFAULT_SEED, MAX_SEED
 from . import metrics, record, rules
 from .record import StressGpu, StressParameters
 from .schedule import PRECISIONS, SHORTEST_PERIOD_S, covers
@@ -35,6 +36,7 @@ def parse(options: Json) -> StressParameters:
         "rest_s": rest_s or None,
         "rest_every_s": rest_every_s if rest_s else None,
         "seed": secrets.randbits(32) if options["seed"] is None else parse_integer(options["seed"], "seed"),
+        "replay_seed": parse_integer(options["replay_seed"], "replay_seed", most=MAX_SEED),
     }
 
 
@@ -56,12 +58,14 @@ STRESS: Probe[StressParameters] = Probe(
             "rest": {"type": "str", "default": "0"},
             "rest_every": {"type": "str", "default": "5m"},
             "seed": {"type": "int"},
+            "replay_seed": {"type": "int", "default": DEFAULT_SEED},
         },
         parse=parse,
         # At the standard level, 53 s here and the memory test with its option `hot` heat the GPU for about a minute.
         levels={"standard": {"duration": 53}, "soak": {"rest": "90s"}},
         describe=describe,
         fills_the_soak=True,
+        soak_seed="replay_seed",
     ),
     execution=Execution(
         measure=lambda context: Measurements({"gpu": context.load(stress)}),
@@ -79,4 +83,5 @@ STRESS: Probe[StressParameters] = Probe(
         # A retest must load the same GPUs as the failed run did, because they share the node's power and cooling.
         needs_the_same_gpus=lambda _parameters, _check: True,
     ),
+    fleet_rules=FleetRules(digest_rules=(rules.DIGEST_RULES,)),
 )

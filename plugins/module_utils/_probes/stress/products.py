@@ -9,7 +9,7 @@ from __future__ import annotations
 from random import Random
 from typing import NamedTuple
 
-from ..._hardware.compute import Compute
+from ..._hardware.compute import Compute, ProductLayout
 from ..._vote.numbers import Float
 from . import kernels
 from .kernels import GROUP_SIZE, SPOT_SPACING
@@ -98,7 +98,10 @@ class Products:
     def __init__(self, buffers: MatrixBuffers, name: str, seed: int) -> None:
         self._buffers, self._precision, self._shape = buffers, PRECISIONS[name], buffers.shapes[name]
         self._rng = Random(f"{seed}/{name}")
-        self._product = buffers.library.product(name, self._shape.order, self._shape.depth)
+        self._layout = ProductLayout(
+            self._shape.order, self._shape.order, self._shape.depth, transposes_a=name == "fp8"
+        )
+        self._product = buffers.library.product(name, self._layout)
         self._batch_size = 1
         self._product_count = 0
         self._seconds = 0.0
@@ -121,7 +124,7 @@ class Products:
         buffers.launch(
             "spot_check",
             (order // SPOT_SPACING) ** 2,
-            *(buffers.a, buffers.b, buffers.reference, order, depth, int(self._product.transposes_a)),
+            *(buffers.a, buffers.b, buffers.reference, order, depth, int(self._layout.transposes_a)),
             *(*factor_format, *tops),
             *(result.bits, result.fraction_bits, a_exponent + b_exponent + result.bias),
             *(self._precision.tolerance_bits, self._rng.getrandbits(62), buffers.counter),

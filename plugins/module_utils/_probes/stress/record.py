@@ -9,6 +9,7 @@ from ..._core.panel import Fact, Panel
 from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import ReadingSummary, Sampled
 from ..._core.units import format_bytes, plural, with_unit
+from ..._replay.record import ReplayResult
 from ..._rules.peaks import chart_panel
 from ..._vote.record import VoteResult
 
@@ -19,6 +20,7 @@ class StressParameters(TypedDict):
     rest_s: float | None
     rest_every_s: float | None
     seed: int | None  # None in an old record, which did not save the seed
+    replay_seed: int | None  # None in an old record, which had no replay
 
 
 class PrecisionResult(TypedDict):
@@ -66,6 +68,7 @@ class StressMeasurements(Sampled, total=False):
     overheated: bool | None
     throttled_percent: dict[str, float] | None
     rests: int | None
+    hot_replay: ReplayResult | None
     hot_memory: HotMemoryResult | None
     hot_vote: VoteResult | None
 
@@ -94,4 +97,6 @@ def panels(gpu: StressGpu, _view: StressView) -> Iterator[Panel]:
         yield Fact(
             "Checked while hot", f"{tested}; {vote['sms_reached']} SMs in {plural(vote['rounds'] or 0, 'round')}"
         )
+    if replay := gpu["hot_replay"]:
+        yield Fact("Replayed while hot", plural(replay["steps"] or 0, "training step"))
     yield from chart_panel(gpu, gpu["power_limit_w"])

@@ -9,6 +9,7 @@ from ..._core.repair import NO_REPAIR, RESET, SERVICE
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, percentage
 from ..._core.units import plural
+from ..._replay import rules as replay
 from ..._vote import rules as vote
 from .metrics import (
     CLOCK,
@@ -132,6 +133,37 @@ HOT_SM = Check(
     may_follow_heat=True,
     stops_jobs=True,
 )
+HOT_REPLAY = Check(
+    "stress.hot_replay",
+    "fail: a training step gives other bits when the GPU runs it again, while the card is hot",
+    "A marginal circuit may fail only at the heat and voltage of a real job.",
+    _CHECK_COOLING,
+    repair=SERVICE,
+    may_follow_heat=True,
+    stops_jobs=True,
+)
+UNLIKE_TWINS = Check(
+    "stress.unlike_twins",
+    "fail: the hot GPU repeats its training steps, but most like GPUs of the run give other results",
+    "The GPU corrupts training without notice.",
+    replay.RETEST_BESIDE_OTHERS,
+    repair=SERVICE,
+    stops_jobs=True,
+)
+UNDECIDED = Check(
+    "stress.undecided",
+    "error: like GPUs' training steps differ while they are hot, and no result has a majority",
+    "One of them corrupts training without notice.",
+    replay.ADD_LIKE_NODES,
+    repair=NO_REPAIR,
+    shows_breakage=True,
+)
+DIGEST_RULES = replay.digest_rules(
+    lambda gpu: gpu["hot_replay"],
+    lambda record: f"{_AT_FULL_HEAT}replay_seed {record['parameters']['replay_seed']}",
+    UNLIKE_TWINS,
+    UNDECIDED,
+)
 
 
 def _judge_precision(
@@ -234,6 +266,9 @@ def judge(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding 
     for name, result in (gpu["precisions"] or {}).items():
         yield from _judge_precision(gpu, name, result, view, limits)
     yield from _judge_hot_tests(gpu)
+    if steps := gpu["hot_replay"]:
+        yield replay.unlike_second_pass(gpu, steps, HOT_REPLAY, DIGEST_RULES.work(view.record))
+        yield replay.failed_self_check(steps, SELF_CHECK)
     if gpu["tested"]:
         yield _unjudged_rates(gpu, view, limits)
         yield _low_clock(gpu, view)

@@ -23,6 +23,7 @@ from ..._worker.child import Channel
 from ..._worker.claim import claimed
 from . import sensors
 from .hot_memory import HotMemory
+from .hot_replay import HotReplay
 from .products import MatrixBuffers, Products
 from .record import StressMeasurements, StressParameters
 from .schedule import PRECISIONS, phases
@@ -49,14 +50,15 @@ class _Load:
         self._products = {name: Products(buffers, name, seed) for name in self.precisions}
         self._vote = SmComparison(VoteLauncher(compute, LABELS, seed))
         self._next_vote_at = 0.0
+        self.replay = HotReplay(compute, request.parameters)
         backend = CudaBackend(compute)
         room = room_bytes(backend, _LEFT_FOR_CUBLAS, request.host_root, request.worker_count)
         self.region = Region(backend, min(room, _HOT_MEMORY_WHEN_SHARED) if shared else room)
         self.memory = HotMemory(self.region, seed)
 
     def run_batch(self, precision: str) -> bool:
-        """Run a batch of products, a memory check and, when due, the SM comparison. Return False on any error."""
-        passed = [self._products[precision].run_batch(), self.memory.run()]
+        """Run a batch of products, a memory check and, when due, the replay and the vote. Return False on error."""
+        passed = [self._products[precision].run_batch(), self.memory.run(), self.replay.run_if_due()]
         if time.monotonic() >= self._next_vote_at:
             passed.append(self._vote.run(_ROUNDS_AT_A_TIME))
             self._next_vote_at = time.monotonic() + _VOTE_EVERY_S
@@ -69,6 +71,7 @@ class _Load:
         return {
             **cast(StressMeasurements, {f"{name}_tflops": result["tflops"] for name, result in results.items()}),
             "precisions": results,
+            "hot_replay": self.replay.result(),
             "hot_memory": self.memory.result(),
             # Leave out the hashes of the SMs' results (`digests`). They depend on how many rounds ran, which differs
             # between GPUs, so they cannot be compared.
@@ -131,6 +134,7 @@ def stress(channel: Channel[StressMeasurements], arguments: Json) -> None:
                 if overheated:
                     break
         if not overheated:
+            load.replay.finish()
             load.memory.run(everything=True)
         channel.report({"overheated": overheated})
         report(samples)

@@ -90,8 +90,8 @@ def _store_plan(action: Action, purpose: str) -> Json:
         action.warn(message)
         notes.append(message)
 
-    plan = make_plan(action.variables, purpose, position, action.check_mode, warn_and_note, turn)
     run = store.run_facts()
+    plan = make_plan(action.variables, purpose, position, action.check_mode, warn_and_note, turn, run.id)
     plan["run"], plan["validation"], plan["run_id"] = store.process_id(), store.new_id(), run.id
     began = run.began | uptime_moment()
     if between_nodes := [name for name in plan["probes"] if PROBES[name].spans_nodes]:

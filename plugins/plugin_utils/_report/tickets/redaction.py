@@ -1,6 +1,6 @@
 """Removes possible secrets from what goes to a vendor.
 
-They may be in site checks (the user's own scripts), in their output, and in the user's NCCL environment variables.
+They may be in the user's own commands, such as site checks, in their output, and in NCCL's environment variables.
 """
 
 from __future__ import annotations

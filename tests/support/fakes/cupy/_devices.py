@@ -31,7 +31,8 @@ class Stream:
 class Device:
     def __init__(self, gpu):
         self.gpu, self.spec = gpu, gpu.spec
-        self.started = self.has_context = self.is_hot = False
+        self.started = self.has_context = self.is_hot = self.is_in_a_step = False
+        self.passes = collections.Counter()  # of the replay, by the step's seed
         self.rounds = collections.Counter()  # of the vote, by unit
         self.default_stream = Stream(self)
         self.streams = [self.default_stream]
@@ -76,6 +77,7 @@ class Device:
         if until_s == math.inf:
             _world.misbehave("hang")
         self.finish_copy()
+        self.is_in_a_step = False
         stream.awaited_s = max(stream.awaited_s, until_s)
         paced_s, self._paced_s = self._paced_s, 0.0
         if paced_s:

@@ -4,7 +4,7 @@ import ctypes
 
 from _world import Misuse
 
-from . import _collective_data, _memory_kernels, _peers, _stretches, _vote
+from . import _collective_data, _memory_kernels, _peers, _replay, _stretches, _vote
 
 _INVERTED = bytes(range(255, -1, -1))
 
@@ -128,6 +128,7 @@ KERNELS = {
     "compare": _compare,
     "spot_check": _spot_check,
     "vote": _vote.run,
+    **dict.fromkeys(_replay.NAMES, _replay.run),
     **_collective_data.KERNELS,
     **dict.fromkeys(_memory_kernels.VECTORS_PER_THREAD, _memory_kernels.run),
 }

@@ -1,0 +1,102 @@
+"""Compares GPUs that did exactly the same work, by the digests of their results. The majority counts as right.
+
+A node compares its own GPUs. The controller then compares all the GPUs of the run, and its findings replace the node's.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .finding import Check, Finding
+from .record import GpuEntry, Record, subject_of
+from .subject import NODE
+from .units import plural
+
+
+class GpuDigest(NamedTuple):
+    gpu: GpuEntry
+    conditions: tuple[object, ...]  # all that may rightly change a result's bits, such as a library's version
+    digest: str
+
+    @property
+    def fingerprint(self) -> str:
+        """A short name for this result under these conditions. A finding keeps it, to judge a retest by."""
+        return hashlib.sha256(repr((self.conditions, self.digest)).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True, eq=False)
+class DigestRules:
+    read: Callable[[Record], list[GpuDigest]]  # leaves out a GPU whose results are incomplete, or known to be wrong
+    # Takes a GPU's digest and another. Returns where they differ, in words to follow "first differs".
+    locate: Callable[[GpuDigest, str], str]
+    work: Callable[[Record], str]  # the work in a few words, such as "seed 7"
+    outvoted: Check
+    undecided: Check
+    no_twin: Check
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        return self.outvoted, self.undecided, self.no_twin
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        """The names of the checks that say that digests differ."""
+        return self.outvoted.name, self.undecided.name
+
+
+class DigestVotes:
+    """How many like GPUs gave each digest. GPUs are alike if their conditions are equal."""
+
+    def __init__(self, rules: DigestRules, records: Iterable[Record]) -> None:
+        self.rules = rules
+        # A GPU that gave the same result twice, as under two host names, has only one vote.
+        ballots = dict.fromkeys(
+            (each.gpu["uuid"], each.conditions, each.digest) for record in records for each in rules.read(record)
+        )
+        self._votes: dict[tuple[object, ...], Counter[str]] = defaultdict(Counter)
+        for _uuid, conditions, digest in ballots:
+            self._votes[conditions][digest] += 1
+
+    def voters_on_other_nodes(self, record: Record) -> int:
+        """Return how many GPUs of other nodes each of the record's GPUs was compared with, at least."""
+        own = Counter(each.conditions for each in self.rules.read(record))
+        return min((sum(self._votes[conditions].values()) - count for conditions, count in own.items()), default=0)
+
+    def findings(self, record: Record) -> Iterator[Finding]:
+        by_conditions: dict[tuple[object, ...], list[GpuDigest]] = defaultdict(list)
+        for each in self.rules.read(record):
+            by_conditions[each.conditions].append(each)
+        for conditions, own in by_conditions.items():
+            votes = self._votes[conditions]
+            if len(votes) > 1:
+                yield from self._disagreements(record, own, votes)
+            elif sum(votes.values()) == 1 and (record["node"]["gpu_count"] or 0) > 1:
+                message = f"No like GPU gave results to compare with ({self.rules.work(record)})."
+                yield self.rules.no_twin.skip(message, subject=subject_of("gpu", own[0].gpu))
+
+    def _disagreements(self, record: Record, own: list[GpuDigest], votes: Counter[str]) -> Iterator[Finding]:
+        rules, work, voters = self.rules, self.rules.work(record), sum(votes.values())
+        commonest, agreeing = votes.most_common(1)[0]
+        # GPUs do not break in exactly the same way, so if all of a node's give the same digest, the node is the cause.
+        is_the_node = len(own) > 1 and len({each.digest for each in own}) == 1
+        for each in own[:1] if is_the_node else own:
+            subject = NODE if is_the_node else subject_of("gpu", each.gpu)
+            who = f"Each of the node's {len(own)} GPUs" if is_the_node else f"GPU {each.gpu['index']}"
+            if 2 * agreeing <= voters:
+                other = next(digest for digest in votes if digest != each.digest)
+                message = (
+                    f"It cannot be told which of {plural(voters, 'like GPU')} are wrong: no result has a majority. "
+                    f"{who} first differs {rules.locate(each, other)}, from {votes[other]:,} of them ({work})."
+                )
+                yield rules.undecided.error(message, measured=each.fingerprint, subject=subject)
+            elif each.digest != commonest:
+                message = (
+                    f"{who} first differs {rules.locate(each, commonest)}, "
+                    f"from {agreeing:,} of {plural(voters, 'like GPU')} ({work})."
+                )
+                usual = each._replace(digest=commonest).fingerprint
+                yield rules.outvoted.fail(message, measured=each.fingerprint, limit=usual, subject=subject)

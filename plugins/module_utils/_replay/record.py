@@ -1,0 +1,39 @@
+"""What a replay saves in a probe's record."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+DEFAULT_SEED = 1  # All runs use it unless told otherwise, so that a retest of one node can match an earlier majority.
+MAX_SEED = 2**32 - 1
+
+
+class Place(TypedDict):
+    """One operation of one step. In a drill, this is where the fault is planted."""
+
+    step: int  # from 1
+    layer: int | None  # from 1; None for an operation outside the layers
+    operation: str
+
+
+class Difference(Place):
+    precision: str
+
+
+class ReplayResult(TypedDict, total=False):
+    seed: int | None
+    shape: str | None  # a key of model.SHAPES
+    precisions: list[str] | None
+    sm_count: int | None
+    cublas_version: str | None
+    nvrtc_version: str | None
+    model_digest: str | None  # of the kernels' source and the list of operations
+    steps: int | None  # how many have run
+    step_ms: float | None
+    gpu_time_s: float | None
+    self_check: bool | None  # whether the bits that were flipped on purpose were traced to their operations
+    wrong_steps: int | None  # in which the two passes differed
+    first_difference: Difference | None
+    # For comparing GPUs: see summary.py. None unless all steps have run, and each agreed with its second pass.
+    step_digests: str | None
+    operation_digests: str | None
