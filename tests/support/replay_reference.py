@@ -3,7 +3,7 @@
 import numpy as np
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._replay.graph import Product
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._replay.model import Shape
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._replay.model import Shape, training_step
 
 # No two sizes are equal, so that swapped ones show. The experts' capacity is too small, so that tokens are dropped.
 TINY = Shape(sequences=3, length=32, heads=5, head_size=16, expert_size=48, capacity=24, vocabulary=272)
@@ -166,3 +166,8 @@ def relative_errors(device, launcher, seed=1):
             parts = 3 if kernel == "adam" else 1
             own = max(map(_error, np.split(actual - before, parts), np.split(expected - before, parts)))
             yield operation, own, _error(actual - before, exact.view(output) - exact_before)
+
+
+def index_of(layer, name):
+    """Return an operation's index in the step of an H100, for a stand-in GPU's `wrong_operations`."""
+    return [(each.layer, each.name) for each in training_step(TINY, ("bf16", "fp8")).operations].index((layer, name))

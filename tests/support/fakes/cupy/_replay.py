@@ -21,7 +21,7 @@ def _error(device, index, step_seed):
         fault.get("error", 1)
         for fault in device.spec["wrong_operations"]
         if fault["operation"] <= index and step in fault["steps"]
-        if fault.get("always") or device.passes[step_seed] == 2
+        if fault.get("always") or device.passes[step_seed] % 2 == 0
         if device.is_hot or not fault.get("when_hot")
     )
 
