@@ -41,6 +41,7 @@ def _standard_facts(node: Node) -> Facts:
     facts: Facts = core_facts(node) | measure(node, ("host",))
     facts |= run_module("nccl", node, **PROBES["nccl"].options.levels["standard"])["ansible_facts"]
     facts |= run_module("compute", node, units="all")["ansible_facts"]
+    facts |= run_module("replay", node, steps=None)["ansible_facts"]
     return facts
 
 

@@ -78,7 +78,7 @@ def simulated_fleet(folder: str, closed_port: int) -> Fleet:
     # All nodes share this machine's cores, so their work is short and their deadlines are long.
     fleet.options |= {"memtest": {"tests": "quick"}, "stress": {"duration": "1.5s"}}
     fleet.options |= {probe: {"repeats": 1, "step_timeout": "5m"} for probe in ("nccl", "internode")}
-    for probe in ("health", "pcie", "uvm", "memtest", "compute", "p2p", "nccl", "stress"):
+    for probe in ("health", "pcie", "uvm", "memtest", "compute", "replay", "p2p", "nccl", "stress"):
         fleet.options[probe] = fleet.options.get(probe, {}) | {"timeout": "20m"}
     fleet.environment |= {"ANSIBLE_DISPLAY_OK_HOSTS": "false", "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false"}
     return fleet

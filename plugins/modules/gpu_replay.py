@@ -17,9 +17,9 @@ description:
   - Each run proves that a planted fault is found. See C(docs/replay.md).
 options:
   steps:
-    description: How many steps run, each on other data, and each twice. A step's two passes take 15 ms on an H100.
+    description: How many steps run, each on other data, and each twice. A step's two passes take 16 ms on an H100.
     type: int
-    default: 24
+    default: 15
   seed:
     description: Gives the steps' data. Only GPUs with the same one are compared. A finding names it.
     type: int

@@ -18,6 +18,7 @@ def test_every_precision_and_the_hot_tests_pass_whatever_cublas_is_told(on_card)
     memory, vote = gpu["hot_memory"], gpu["hot_vote"]
     assert (memory["self_check"], vote["sms_reached"], vote["unnoticed_in"]) == (True, gpu["sm_count"], [])
     assert memory["passes"] > 2
+    assert (gpu["hot_replay"]["steps"], gpu["hot_replay"]["self_check"]) == (8, True)
     assert gpu["memory_temperature_c"]["peak"] > gpu["memory_temperature_c"]["before"]
 
 

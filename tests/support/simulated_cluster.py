@@ -42,6 +42,7 @@ _FAULTS = {
     "uvm": lambda node, _nics: setattr(node.gpus[1], "corrupts_managed", True),
     "memtest": lambda node, _nics: node.gpus[1].stuck_at_zero.append((1 << 20, 3)),
     "compute": lambda node, _nics: node.gpus[1].wrong_sms.append({"sm": 7, "units": ["integer"]}),
+    "replay": lambda node, _nics: node.gpus[1].wrong_operations.append({"operation": 9, "steps": [1]}),
     "p2p": lambda node, _nics: node.gpus[0].peer_faults.update({node.gpus[1].address: {"fault": "drop"}}),
     "nccl": lambda node, _nics: nccl.plant_on_gpu(node, node.gpus[1], corrupts=True),
     "stress": lambda node, _nics: setattr(node.gpus[1], "wrong_words_per_product", 1),

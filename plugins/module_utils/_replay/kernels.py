@@ -61,10 +61,11 @@ struct Vector { float at[8]; };
 #define THREAD (blockIdx.x * (i64)blockDim.x + threadIdx.x)
 #define THREADS (gridDim.x * (i64)blockDim.x)
 #define LANE (threadIdx.x % 32)
-// A kernel shares its work out either by element, or with one warp for each row.
+// A kernel shares its work out either by element, or with one warp for each row. Unrolled, these loops would take
+// twice as long to compile.
 #define EACH_INDEX(i, count) _Pragma("unroll 1") for (i64 i = THREAD; i < (count); i += THREADS)
 #define EACH_ROW(row, count) for (i64 row = THREAD / 32; row < (count); row += THREADS / 32)
-#define EACH_COLUMN(column, count) _Pragma("unroll 4") for (int column = LANE; column < (count); column += 32)
+#define EACH_COLUMN(column, count) _Pragma("unroll 1") for (int column = LANE; column < (count); column += 32)
 
 Vector load(const Halves* address) {
     Halves halves = *address;

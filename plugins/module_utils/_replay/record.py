@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TypedDict
 
 DEFAULT_SEED = 1  # All runs use it unless told otherwise, so that a retest of one node can match an earlier majority.
-MAX_SEED = 2**32 - 1
 
 
 class Place(TypedDict):

@@ -40,7 +40,7 @@ def short_host_name() -> str:
 
 def is_for_the_node(name: str) -> bool:
     """Return whether the command uses this Ansible variable."""
-    if name in ("gpu_runtime_path", *_HOOK_VARIABLES):
+    if name in ("gpu_runtime_path", "gpu_runtime_cublas", *_HOOK_VARIABLES):
         return True
     name = name.lower()
     if name.startswith("gpu_validate_internode"):

@@ -74,7 +74,8 @@ def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -
     """Return the probes that gpu_validate_probes names, or else the level's probes, in the catalog's order.
 
     A node whose load tests are put off (deferred) runs only the passive probes. In a patrol and in a repair every
-    node runs the passive probes, even if they are not named. A repair adds the probes that the node must pass.
+    node runs the passive probes, even if they are not named. A repair adds the probes that the node must pass. The
+    quick level also serves a node that is set up without cuBLAS.
     """
     named = set(map(parse_probe_name, parse_list(variables.get("gpu_validate_probes"))))
     level = read_level(variables)
@@ -91,7 +92,15 @@ def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -
             return False
         if probe.spans_nodes and between_nodes:
             return True
-        return probe.name in named if named else level in probe.options.levels
+        if named:
+            return probe.name in named
+        if (
+            level == "quick"
+            and "cublas" in probe.execution.libraries
+            and not variables.flag("gpu_runtime_cublas", True)
+        ):
+            return False
+        return level in probe.options.levels
 
     return list(filter(is_chosen, PROBES.values()))
 

@@ -27,7 +27,7 @@ argument_specs:
         type: raw
         default: auto
       gpu_runtime_cublas:
-        description: Install cuBLAS, which is most of the download and which only the stress test needs.
+        description: Install cuBLAS, which is most of the download and which the replay and the stress test need.
         type: bool
         default: true
       gpu_runtime_nccl:

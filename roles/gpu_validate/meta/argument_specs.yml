@@ -18,7 +18,8 @@ argument_specs:
         default: standard
       gpu_validate_probes:
         description: >-
-          Any of V(health), V(host), V(network), V(pcie), V(uvm), V(memtest), V(compute), V(p2p), V(nccl) and V(stress),
+          Any of V(health), V(host), V(network), V(pcie), V(uvm), V(memtest), V(compute), V(replay), V(p2p), V(nccl)
+          and V(stress),
           in place of the level's own.
         type: raw
         default: []

@@ -103,7 +103,7 @@ def exercise(runtime: dict, *, cublas: bool) -> None:
     assert "_worker.child" in report["imported"]
     assert report["nvrtc"] == {12: [12, 8], 13: [13, 0]}[runtime["cuda"]]
     if cublas:  # Compiling once for each CUDA is enough.
-        folders = ("_patterns", "_probes.p2p", "_probes.stress", "_probes.uvm")
+        folders = ("_patterns", "_replay", "_probes.p2p", "_probes.stress", "_probes.uvm")
         for name in (
             *(f"{folder}.kernels" for folder in folders),
             "_hardware.copy_kernels",

@@ -12,7 +12,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.lock import
 from tests.support.probes import checks, finding, module_command, record, run_module, statuses
 from tests.support.waiting import processes_of, wait_until
 
-LOADING = pytest.mark.parametrize("probe", ["pcie", "uvm", "memtest", "compute", "stress"])
+LOADING = pytest.mark.parametrize("probe", ["pcie", "uvm", "memtest", "compute", "replay", "stress"])
 TRAINING = [{"pid": 4242, "usedGpuMemory": 1 << 30}]
 
 
@@ -107,7 +107,7 @@ def test_check_mode_loads_nothing(node, probe):
     assert (run_module(probe, node, check_mode=True)["status"], node.loaded()) == ("skip", [])
 
 
-@pytest.mark.parametrize("probe", ["health", "pcie", "uvm", "memtest", "compute", "stress"])
+@pytest.mark.parametrize("probe", ["health", "pcie", "uvm", "memtest", "compute", "replay", "stress"])
 def test_a_node_without_a_gpu_never_passes(make_node, probe):
     assert record(probe, make_node(0))["status"] == "error"
 

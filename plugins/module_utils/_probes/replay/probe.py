@@ -13,14 +13,14 @@ from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import plural
 from ..._core.untyped import Json
 from ..._replay.model import LAYERS, SHAPES, training_step
-from ..._replay.record import DEFAULT_SEED, MAX_SEED, Place
+from ..._replay.record import DEFAULT_SEED, Place
 from . import record, rules
 from .record import ReplayGpu, ReplayParameters
 from .site_job import run_site_job
 from .worker import replay_steps
 
 ARGUMENTS: Json = {
-    "steps": {"type": "int", "default": 24},
+    "steps": {"type": "int", "default": 15},
     "seed": {"type": "int", "default": DEFAULT_SEED},
     "inject": {"type": "raw"},
     "command": {"type": "raw"},
@@ -50,7 +50,7 @@ def parse(options: Json) -> ReplayParameters:
     inject = _parse_inject(options["inject"], steps)
     return {
         "steps": steps,
-        "seed": parse_integer(options["seed"], "seed", most=MAX_SEED),
+        "seed": parse_integer(options["seed"], "seed"),
         "inject": inject,
         "drill": bool(inject),
         "command": None if is_unset(options["command"]) else parse_command(options["command"]),

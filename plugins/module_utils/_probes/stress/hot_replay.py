@@ -8,32 +8,38 @@ from ..._hardware.compute import Compute
 from ..._replay.comparison import Replay
 from ..._replay.record import ReplayResult
 from .record import StressParameters
+from .schedule import phases
 
-_STEP_EVERY_S = 1.0  # On an H100 the replay then takes about 2% of the time, so the GPU stays at its power limit.
+_LOAD_PER_STEP_S = 1.0  # On an H100 the replay then takes under 2% of the time, so the GPU stays at its power limit.
+_CATCH_UP_S = 2.0
 
 
 class HotReplay:
-    """The number of steps depends only on the test's duration, so that like GPUs do the same work and can be compared.
+    """The number of steps depends only on the test's options, so that like GPUs do the same work and can be compared.
 
     Steps that fall due during a rest are made up after it, one after each batch of products.
     """
 
     def __init__(self, compute: Compute, parameters: StressParameters) -> None:
         assert parameters["replay_seed"] is not None, "parse always gives one"
-        steps = max(int(parameters["duration_s"] / _STEP_EVERY_S), 1)
+        load_s = sum(phase.seconds for phase in phases(parameters, ["fp16"]) if phase.precision)
+        steps = max(int(load_s / _LOAD_PER_STEP_S), 1)
         self._replay = Replay(compute, parameters["replay_seed"], steps)
+        self._interval_s = parameters["duration_s"] / steps
         self._started_at: float | None = None
 
     def run_if_due(self) -> bool:
         """Return False if a step differed from its second pass."""
         now = time.monotonic()
         self._started_at = self._started_at or now
-        if self._replay.is_finished or now < self._started_at + self._replay.steps * _STEP_EVERY_S:
+        if self._replay.is_finished or now < self._started_at + self._replay.steps * self._interval_s:
             return True
         return self._replay.run_step()
 
-    def finish(self) -> None:
-        while not self._replay.is_finished:
+    def catch_up(self) -> None:
+        """Run the steps that are left. A GPU that is far behind stays unfinished, so that the test ends on time."""
+        deadline = time.monotonic() + _CATCH_UP_S
+        while not self._replay.is_finished and time.monotonic() < deadline:
             self._replay.run_step()
 
     def result(self) -> ReplayResult:

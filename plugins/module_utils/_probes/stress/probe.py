@@ -9,7 +9,7 @@ from ..._core.probe import Execution, FleetRules, Judging, Options, Probe, Retes
 from ..._core.probe_context import Measurements
 from ..._core.units import format_duration
 from ..._core.untyped import Json
-from ..._replay.record import DEFAULT_SEED, MAX_SEED
+from ..._replay.record import DEFAULT_SEED
 from . import metrics, record, rules
 from .record import StressGpu, StressParameters
 from .schedule import PRECISIONS, SHORTEST_PERIOD_S, covers
@@ -36,7 +36,7 @@ def parse(options: Json) -> StressParameters:
         "rest_s": rest_s or None,
         "rest_every_s": rest_every_s if rest_s else None,
         "seed": secrets.randbits(32) if options["seed"] is None else parse_integer(options["seed"], "seed"),
-        "replay_seed": parse_integer(options["replay_seed"], "replay_seed", most=MAX_SEED),
+        "replay_seed": parse_integer(options["replay_seed"], "replay_seed"),
     }
 
 

@@ -158,6 +158,13 @@ UNDECIDED = Check(
     repair=NO_REPAIR,
     shows_breakage=True,
 )
+REPLAY_UNFINISHED = Check(
+    "stress.replay_unfinished",
+    "skip: the GPU was too slow to replay a training step for each second of the test",
+    "The steps that it ran were compared only with their second passes.",
+    "If the GPU was shared, retest it while it is idle.",
+    repair=NO_REPAIR,
+)
 DIGEST_RULES = replay.digest_rules(
     lambda gpu: gpu["hot_replay"],
     lambda record: f"{_AT_FULL_HEAT}replay_seed {record['parameters']['replay_seed']}",
@@ -262,13 +269,20 @@ def _judge_hot_tests(gpu: StressGpu) -> Iterator[Finding | None]:
             yield vote.missing_sms(result, NO_WORK, gpu["shared"])
 
 
+def _judge_hot_replay(gpu: StressGpu, view: StressView) -> Iterator[Finding | None]:
+    if not (result := gpu["hot_replay"]):
+        return
+    yield replay.unlike_second_pass(gpu, result, HOT_REPLAY, DIGEST_RULES.work(view.record))
+    yield replay.failed_self_check(result, SELF_CHECK)
+    if gpu["tested"] and not (gpu["overheated"] or result["wrong_steps"] or result["step_digests"]):
+        yield REPLAY_UNFINISHED.skip("The GPU did not finish its training steps, so they are compared with no other's.")
+
+
 def judge(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding | None]:
     for name, result in (gpu["precisions"] or {}).items():
         yield from _judge_precision(gpu, name, result, view, limits)
     yield from _judge_hot_tests(gpu)
-    if steps := gpu["hot_replay"]:
-        yield replay.unlike_second_pass(gpu, steps, HOT_REPLAY, DIGEST_RULES.work(view.record))
-        yield replay.failed_self_check(steps, SELF_CHECK)
+    yield from _judge_hot_replay(gpu, view)
     if gpu["tested"]:
         yield _unjudged_rates(gpu, view, limits)
         yield _low_clock(gpu, view)

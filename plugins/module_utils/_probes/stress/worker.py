@@ -134,7 +134,7 @@ def stress(channel: Channel[StressMeasurements], arguments: Json) -> None:
                 if overheated:
                     break
         if not overheated:
-            load.replay.finish()
+            load.replay.catch_up()
             load.memory.run(everything=True)
         channel.report({"overheated": overheated})
         report(samples)

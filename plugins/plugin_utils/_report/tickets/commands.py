@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from ....module_utils._core.commands import NOT_SAVED
 from ....module_utils._core.finding import Finding, original_check
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
@@ -212,6 +213,10 @@ def command_lines(report: Report, host: Host, findings: list[Finding]) -> list[s
             f"Left out, as a site check's command is never saved: {', '.join(site_checks)}. "
             f"Unless the inventory has it in {PREFIX}site_checks, add it before you run this."
         )
+    for record in (record for record in host.records.values() if record["probe"] in retest.options):
+        for option, variable in PROBES[record["probe"]].options.variables.items():
+            if record["parameters"].get(option) == NOT_SAVED:
+                lines.append(f"Left out, as it is never saved: {variable}. Unless the inventory has it, add it first.")
     if retest.withheld:
         lines.append(f"Left out, as it may hold a secret: {', '.join(retest.withheld)}. Add it before you run this.")
     return lines

@@ -32,6 +32,7 @@ def covers(name, newer, older):
         ("stress", {"duration": "1h", "rest": "2m"}, {"duration": "5m"}),
         ("stress", {"duration": "1h", "rest": "2m"}, {"duration": "30m", "rest": "90s"}),
         ("memtest", {"hot": True}, {}),
+        ("replay", {"steps": 16}, {}),
         ("compute", {"rounds": 41}, {"seed": 1}),
         ("compute", {}, {"units": "fp32, tensor_e4m3"}),
     ],

@@ -16,7 +16,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner impo
 from tests.support.probes import BRIEF, checks, statuses
 from tests.support.waiting import processes_of, wait_until
 
-QUICK = ("pcie", "uvm", "memtest", "compute")
+QUICK = ("pcie", "uvm", "memtest", "compute", "replay")
 
 
 def run_in_turn(node, names=QUICK, between=lambda: None, **options):

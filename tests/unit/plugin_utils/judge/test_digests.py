@@ -151,5 +151,6 @@ def test_a_ticket_asks_for_like_nodes_and_quotes_no_command(fleet, tmp_path):
     hosts["n"]["gpu_replay"]["gpus"][0]["command"]["trouble"] = "ended with status 1. Its output ends: hunter2"
     ((_, case),) = saved_evidence_of(Report(as_run(hosts)), tmp_path, ["n"])
     assert "Add two like nodes to --limit" in case["ticket"]
+    assert "never saved: gpu_validate_replay_command" in case["ticket"]
     assert "hunter" not in json.dumps([case["ticket"], case["report"]])
     assert "command" not in case["ticket"].partition("ansible-playbook")[2].splitlines()[0]

@@ -3,7 +3,7 @@ import datetime
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.plan import make_plan
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.plan import make_plan, without_secrets
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 
 
@@ -14,7 +14,7 @@ def plan(place=0, warn=pytest.fail, **variables):
 
 def test_the_levels():
     quick, standard, soak = (plan(level=level)["probes"] for level in ("Quick", None, "soak"))
-    assert list(quick) == ["health", "host", "network", "pcie", "uvm", "memtest", "compute", "p2p"]
+    assert list(quick) == ["health", "host", "network", "pcie", "uvm", "memtest", "compute", "replay", "p2p"]
     assert (quick["memtest"]["tests"], set(standard) - set(quick)) == ("quick", {"nccl", "stress", "host_memory"})
     assert (standard["memtest"]["tests"], standard["stress"]["duration"]) == ("full", 53)
     assert [level["memtest"].get("hot") for level in (quick, standard, soak)] == [None, True, True]
@@ -71,8 +71,13 @@ SOME_LOADS = ("pcie", "uvm", "memtest", "stress")
 @pytest.mark.parametrize(
     ("names", "option", "value", "unset_for"),
     [
-        (SOME_LOADS, "gpus", [0, 1], "compute, p2p, nccl, host_memory, internode"),
-        (("health", *SOME_LOADS), "host_root", "/host", "host, network, compute, p2p, nccl, host_memory, internode"),
+        (SOME_LOADS, "gpus", [0, 1], "compute, replay, p2p, nccl, host_memory, internode"),
+        (
+            ("health", *SOME_LOADS),
+            "host_root",
+            "/host",
+            "host, network, compute, replay, p2p, nccl, host_memory, internode",
+        ),
         (("health",), "kernel_log", "/var/log/kern.log", "host, network, pcie, uvm"),
         (("health",), "xid_lookback", "7d", "host."),
         (("nccl",), "nccl_library", "/opt/libnccl.so.2", "internode."),
@@ -188,3 +193,25 @@ def test_a_refusal_does_not_quote_a_site_checks_command(typed):
     with pytest.raises(BadInput, match=r"command\.\.\.") as refusal:
         plan(**typed)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_soak_gives_all_nodes_of_a_run_one_new_seed_for_the_replay():
+    def seed(level, run_id, position=0):
+        variables = Variables({"gpu_validate_level": level}, lambda value: value)
+        made = make_plan(variables, "validate", position, False, pytest.fail, run_id=run_id)
+        return made["probes"]["stress"].get("replay_seed")
+
+    assert seed("soak", "a") == seed("soak", "a", 7) != seed("soak", "b")
+    assert seed("standard", "a") is None
+
+
+def test_a_site_without_cublas_keeps_its_quick_level():
+    made = plan(level="quick", gpu_runtime_cublas=False)
+    assert ("replay" in made["probes"], made["runtime"]["with_cublas"]) == (False, False)
+    assert plan(level="quick", probes="replay", gpu_runtime_cublas=False)["runtime"]["with_cublas"]
+
+
+def test_the_replays_command_is_not_in_a_saved_plan():
+    made = plan(replay_command="train --token hunter2")
+    assert made["probes"]["replay"]["command"] == "train --token hunter2"
+    assert "hunter2" not in str(without_secrets(made))
