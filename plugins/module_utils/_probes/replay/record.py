@@ -41,9 +41,9 @@ ReplayView = View[ReplayParameters, ReplayGpu]
 
 
 def _step_conditions(gpu: ReplayGpu, _view: ReplayView, platform: Platform) -> tuple[object, ...] | None:
-    if gpu["shared"]:
+    if gpu["shared"] or gpu["shape"] != "full":  # In the small shape, the GPU waits for the host to queue its kernels.
         return None
-    work = f"the {gpu['shape']} model {gpu['model_digest']}"
+    work = f"model {gpu['model_digest']}"
     watts = platform.gpu["enforced_power_limit_w"] if platform.gpu else None
     return platform.server, f"{watts:g} W" if watts else None, Method(work, work), f"cuBLAS {gpu['cublas_version']}"
 
