@@ -277,6 +277,7 @@ def test_only_a_probes_folder_holds_its_name():
     shared = {name: source for name, source in SOURCES.items() if rank(name) < len(ORDER) and not probe_of(name)}
     del shared["module_utils._core.approved"]  # There, pcie is a word in a GPU's name.
     del shared["module_utils._hardware.routes"]  # There it is a medium.
+    del shared["module_utils._rules.pcie_errors"]  # There, a replay is a packet that was sent again.
     del shared[MIGRATES_RECORDS]
     assert {name: found for name, source in shared.items() if (found := quoted.findall(source))} == {}
 

@@ -23,6 +23,9 @@ _RELEASED_COLUMNS = (
     "vbios_version", "tested", "pcie_gen", "pcie_width", "h2d_gbs", "d2h_gbs", "bandwidth_gbs", "fp16_tflops",
     "fp32_tflops", "fp64_tflops", "tested_bytes", "total_bytes", "bit_errors", "peak_power_w", "peak_temperature_c",
     "findings", "waived", "run", "label",
+    "ecc_corrected", "ecc_uncorrected", "ecc_lifetime_corrected", "ecc_lifetime_uncorrected", "remapped_rows_corrected",
+    "remapped_rows_uncorrected", "retired_pages", "wrong_sm_count", "slowest_sm_percent", "p2p_send_gbs",
+    "p2p_receive_gbs", "bf16_tflops", "tf32_tflops", "fp8_tflops", "sustained_sm_mhz", "peak_memory_temperature_c",
 )  # fmt: skip
 _PART_COLUMNS = ("host", "host_status", "status", "id", "name", "tested", "findings", "waived", "run", "label")
 _LINK_COLUMNS = ("source", "target")

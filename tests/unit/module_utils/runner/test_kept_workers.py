@@ -39,7 +39,7 @@ def test_one_worker_does_all_of_a_gpus_loads_and_each_finds_its_memory_free(node
     node.in_container = in_container
     records = run_in_turn(node, (*QUICK, "stress"))
     assert ({record["status"] for record in records.values()}, workers(node)) == ({"pass"}, [1])
-    assert [record["gpus"][0]["shared"] for record in records.values()] == [False] * 5
+    assert [record["gpus"][0]["shared"] for record in records.values()] == [False] * len(records)
     assert records["memtest"]["gpus"][0]["tested_bytes"] == node.gpu.free_bytes - (48 << 20)
 
 
@@ -108,7 +108,7 @@ def test_a_worker_in_which_cupti_failed_is_not_kept(node):
 
 def test_each_probe_names_the_library_that_its_worker_lacks(node):
     node.missing.append("cupy")
-    assert [checks(record) for record in run_in_turn(node).values()] == [[("runtime.library", "error")]] * 4
+    assert [checks(record) for record in run_in_turn(node).values()] == [[("runtime.library", "error")]] * len(QUICK)
 
 
 def test_workers_are_started_ahead_only_for_a_probe_that_needs_new_ones():
@@ -119,6 +119,7 @@ def test_workers_are_started_ahead_only_for_a_probe_that_needs_new_ones():
         "pcie",
         "memtest",
         "compute",
+        "replay",
         "p2p",
         "nccl",
         "stress",
@@ -126,6 +127,7 @@ def test_workers_are_started_ahead_only_for_a_probe_that_needs_new_ones():
     ]
     assert (workers_to_prestart(order, 8), workers_to_prestart(order[:3], 8)) == (8, 0)
     assert [workers_to_prestart(loads[place + 1 :], 8, probe) for place, probe in enumerate(loads)] == [
+        1,
         1,
         1,
         1,

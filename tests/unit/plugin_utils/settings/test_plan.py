@@ -168,8 +168,8 @@ def test_a_staggered_start_moves_the_deadline_too():
     assert (fourth["delay_s"], fourth["deadline_s"] - first["deadline_s"]) == (30, pytest.approx(30))
 
 
-def test_cublas_is_installed_only_for_stress_and_nothing_for_a_given_python():
-    assert [plan(level=level)["runtime"]["with_cublas"] for level in ("quick", "standard")] == [False, True]
+def test_cublas_is_installed_only_if_needed_and_nothing_for_a_given_python():
+    assert [plan(level=level)["runtime"]["with_cublas"] for level in ("prolog", "quick")] == [False, True]
     assert plan(options={"all": {"python": "/opt/bin/python"}})["runtime"]["install"] is False
 
 
