@@ -60,6 +60,7 @@ STEP_TIME: Metric[ReplayParameters, ReplayGpu] = Metric(
     better="lower",
     comparable_when=_step_conditions,
     value=lambda gpu, _view: gpu["step_ms"] if gpu["tested"] else None,
+    series=Series("gpu_training_step_seconds", "The time of one pass of the replay's training step."),
     noise_percent=10,
 )
 WRONG_STEPS: Metric[ReplayParameters, ReplayGpu] = Metric(
