@@ -45,14 +45,15 @@ EXAMPLES = r"""
 - name: Replay a few training steps
   fleetcheck.gpu.gpu_replay:
 
-- name: Look harder, with the seed from a finding
+- name: Repeat the steps of a finding on one GPU
   fleetcheck.gpu.gpu_replay:
-    steps: 10000
+    gpus: [0]
+    steps: 53
     seed: 2718281828
 
-- name: Also replay a job of your own
+- name: Also replay a job of your own, on the hosts that have one
   fleetcheck.gpu.gpu_replay:
-    command: /opt/torch/bin/python /shared/replay/train.py
+    command: "{{ training_command | default(omit) }}"
 
 - name: See what a fault looks like
   fleetcheck.gpu.gpu_replay:
