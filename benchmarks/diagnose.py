@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from .common import Table
 from .training_job import RANKS, TrainingJob
 
-_TRIES = 10
+_TRIES, _TIMED = 10, 3
 _SLOW_MS = 60
 _DELAYS_MS = (15, 30, 45)
 _QUEUE_FILLS_S = 2.5  # A host that launches ahead is paced by its GPU only once CUDA's queue is full.
@@ -109,18 +109,21 @@ def _step_times(job: TrainingJob, since: float) -> list[float]:
 
 
 def _healthy(table: Table, job: TrainingJob, plantings: int) -> None:
-    """Diagnoses take turns with idle time, so that a drift of the step time counts on both sides."""
+    answers = [answer for _rank, count in _shares(plantings) for answer in _diagnose_several(job, count)]
+    nobody_blamed = sum(answer.job["cause"] == "nothing" for answer in answers)
+    table.target("Healthy job: nobody blamed, of 10", nobody_blamed, ">=", 10)
+
+
+def _cost(table: Table, job: TrainingJob) -> None:
+    """Single diagnoses take turns with idle time, so that a drift of the step time counts on both sides."""
     answers, alone, watched = [], [], []
-    for _rank, count in _shares(plantings):
+    for _ in range(_TIMED):
         began = time.monotonic()
         time.sleep(5)
         alone += _step_times(job, began)
         began = time.monotonic()
-        answers += _diagnose_several(job, count)
+        answers.append(diagnose(job))
         watched += _step_times(job, began)
-    table.target(
-        "Healthy job: nobody blamed, of 10", sum(answer.job["cause"] == "nothing" for answer in answers), ">=", 10
-    )
     table.note("Step time alone, ms", 1e3 * statistics.fmean(alone))
     table.target(
         "Step time while diagnosed, over alone", statistics.fmean(watched) / statistics.fmean(alone), "<=", 1.01
@@ -166,6 +169,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         with TrainingJob(Path(folder, "job"), "grouped") as job:
             job.wait_for_steps(20)
+            _cost(table, job)
             _healthy(table, job, plantings)
             _recoverable_faults(table, job, plantings)
             _small_delays(table, job)

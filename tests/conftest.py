@@ -25,6 +25,7 @@ LONGEST_FILES = (
 )
 
 
+@pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """Use more workers than cores, since many tests mostly wait for a deadline, a scheduler or a download."""
     return os.cpu_count() * 2

@@ -17,6 +17,7 @@ MODULES = {
     "uvm": "gpu_uvm_probe",
     "memtest": "gpu_memtest",
     "compute": "gpu_compute",
+    "replay": "gpu_replay",
     "p2p": "gpu_p2p",
     "nccl": "gpu_nccl",
     "stress": "gpu_stress",
@@ -26,6 +27,7 @@ MODULES = {
 BRIEF = {"p2p": {"copies": 2}, "pcie": {"size": "4MiB", "window_ms": 200}, "stress": {"duration": "0.6s"}}
 BRIEF["mixed"] = {"duration": "0.3s", "repeats": 1}
 BRIEF["compute"] = {"rounds": 2, "units": ["integer", "special"]}
+BRIEF["replay"] = {"steps": 2}
 
 
 def module_command(probe, options, check_mode=False):

@@ -18,7 +18,7 @@ from tests.support.paths import CHECKOUT
 PLUGINS = CHECKOUT / "plugins"
 # A folder may import only those before it.
 ON_THE_NODE = ["_core", "_hardware", "_worker", "_runtime", "_rules"]
-ON_THE_NODE += ["_patterns", "_vote", "_loads", "_collectives", "_probes", "_runner"]
+ON_THE_NODE += ["_patterns", "_vote", "_replay", "_loads", "_collectives", "_probes", "_runner"]
 ON_THE_CONTROLLER = [
     "_settings",
     "_runs",
@@ -280,6 +280,7 @@ def test_only_a_probes_folder_holds_its_name():
     shared = {name: source for name, source in SOURCES.items() if rank(name) < len(ORDER) and not probe_of(name)}
     del shared["module_utils._core.approved"]  # There, pcie is a word in a GPU's name.
     del shared["module_utils._hardware.routes"]  # There it is a medium.
+    del shared["module_utils._rules.pcie_errors"]  # There, a replay is a packet that was sent again.
     del shared[MIGRATES_RECORDS]
     assert {name: found for name, source in shared.items() if (found := quoted.findall(source))} == {}
 

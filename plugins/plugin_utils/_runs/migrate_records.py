@@ -24,12 +24,12 @@ _PARAMETERS: dict[str, Json] = {
     "pcie": {"beside_jobs": False},
     "memtest": {"hot": False},
     "internode": {"cross_rails": False},
-    "stress": {"rest_s": None, "rest_every_s": None, "seed": None},
+    "stress": {"rest_s": None, "rest_every_s": None, "seed": None, "replay_seed": None},
 }
 # The keys that release 1.2.0 did not write, by probe and then by the part of the record that holds them.
 _NEW_KEYS: dict[str, dict[str, Json]] = {
     "compute": {"gpus": dict.fromkeys(("emulated_units", "wrong_l2"))},
-    "stress": {"hot_votes": {"wrong_l2": None}},
+    "stress": {"hot_votes": {"wrong_l2": None}, "gpus": {"hot_replay": None}},
     "internode": {
         "node": dict.fromkeys(("plugin", "partners_network")),
         "ports": {"lacks_gpu_direct": None},

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import glob
 import os
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
@@ -25,6 +26,7 @@ from ...module_utils._core.input import (
 from ...module_utils._core.probe import BESIDE_JOBS, LEVELS, Level, Probe
 from ...module_utils._core.probe_context import default_timeout_s
 from ...module_utils._core.settings import SHARED_ARGUMENTS
+from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
 from ...module_utils._probes.declarations import parse_settings, parse_thresholds
@@ -79,7 +81,8 @@ def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -
     """Return the probes that gpu_validate_probes names, or else the level's probes, in the catalog's order.
 
     A node whose load tests are put off (deferred) runs only the passive probes. In a patrol and in a repair every
-    node runs the passive probes, even if they are not named. A repair adds the probes that the node must pass.
+    node runs the passive probes, even if they are not named. A repair adds the probes that the node must pass. The
+    quick level also serves a node that is set up without cuBLAS.
     """
     named = set(map(parse_probe_name, parse_list(variables.get("gpu_validate_probes"))))
     level = read_level(variables)
@@ -96,7 +99,15 @@ def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -
             return False
         if probe.spans_nodes and between_nodes:
             return True
-        return probe.name in named if named else level in probe.options.levels
+        if named:
+            return probe.name in named
+        if (
+            level == "quick"
+            and "cublas" in probe.execution.libraries
+            and not variables.flag("gpu_runtime_cublas", True)
+        ):
+            return False
+        return level in probe.options.levels
 
     return list(filter(is_chosen, CHOOSABLE_PROBES.values()))
 
@@ -188,7 +199,12 @@ def _options_beside_jobs(probe: Probe[Any], level: Level, options: Json) -> Json
 
 
 def _probe_options(
-    variables: Variables, level: Level, thresholds: Json, warn: Callable[[str], None], chosen: list[Probe[Any]]
+    variables: Variables,
+    level: Level,
+    thresholds: Json,
+    warn: Callable[[str], None],
+    chosen: list[Probe[Any]],
+    run_id: str,
 ) -> dict[str, Json]:
     """Return each chosen probe's options, keyed by probe name."""
     given = _given_options(variables)
@@ -206,6 +222,8 @@ def _probe_options(
             options["duration"] = soak_s / sum(other.options.fills_the_soak for other in chosen)
         elif level == "soak" and probe.options.extends_the_soak_by:
             options["duration"] = soak_s * probe.options.extends_the_soak_by
+        if level == "soak" and probe.options.soak_seed:
+            options[probe.options.soak_seed] = zlib.crc32(run_id.encode())
         for option, variable in probe.options.variables.items():
             if (value := variables.get(variable)) is not None:
                 options[option] = value
@@ -371,13 +389,14 @@ def make_plan(
     check_mode: bool,
     warn: Callable[[str], None],
     turn: Mapping[str, Any] | None = None,
+    run_id: str | None = None,
     user_job: UserJob | None = None,
 ) -> Plan:
     """Return a host's plan, or raise BadInput.
 
     `purpose` is "validate", or "setup" to build only the probes' Python environment. `position` is the host's index in
-    its batch: the host starts after `position` times gpu_validate_stagger. With `user_job`, the plan is to
-    diagnose that job.
+    its batch: the host starts after `position` times gpu_validate_stagger. Hosts with the same `run_id` get the same
+    seeds at the soak level. With `user_job`, the plan is to diagnose that job.
     """
     level = "passive" if user_job else read_level(variables)
     policy = read_policy(variables, warn)
@@ -385,7 +404,7 @@ def make_plan(
         chosen = _probes_for_a_job(user_job)
     else:
         chosen = chosen_probes(variables, turn) if purpose == "validate" else []
-    probes = _probe_options(variables, level, policy["thresholds"], warn, chosen) if chosen else {}
+    probes = _probe_options(variables, level, policy["thresholds"], warn, chosen, run_id or utc_now()) if chosen else {}
     for probe in chosen:
         if user_job and probe.for_a_job:
             probes[probe.name] |= job_probe_options(user_job)

@@ -18,8 +18,8 @@ argument_specs:
         default: standard
       gpu_validate_probes:
         description: >-
-          Any of V(health), V(host), V(network), V(pcie), V(uvm), V(memtest), V(compute), V(p2p), V(nccl), V(stress)
-          and V(mixed), in place of the level's own.
+          Any of V(health), V(host), V(network), V(pcie), V(uvm), V(memtest), V(compute), V(replay), V(p2p), V(nccl),
+          V(stress) and V(mixed), in place of the level's own.
         type: raw
         default: []
       gpu_validate_options:
@@ -73,6 +73,10 @@ argument_specs:
           - Lists named C(gpu_validate_site_checks_*) are joined to it.
         type: raw
         default: []
+      gpu_validate_replay_command:
+        description:
+          - A job of your own that the probe C(replay) runs twice on each GPU, to compare the digests that it prints.
+        type: raw
       gpu_validate_shared_storage:
         description:
           - Folders on shared storage. In each, a small file is written, read back and removed.

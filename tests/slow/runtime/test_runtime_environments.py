@@ -110,7 +110,7 @@ def exercise(runtime: dict, *, cublas: bool, archs=()) -> dict:
 
 
 def assert_compiled(compiled: dict, *archs: str) -> None:
-    folders = ("_patterns", "_probes.p2p", "_probes.uvm")
+    folders = ("_patterns", "_replay", "_probes.p2p", "_probes.uvm")
     kernels = [f"{folder}.kernels" for folder in folders]
     kernels += ["_hardware.copy_kernels", "_loads.product_kernels"]
     for name in (*kernels, "_vote.fp64", "_vote.l1_cache", "_vote.l2_cache", "_vote.tensor_fp16"):

@@ -10,6 +10,7 @@ from ..._core.threshold import Limits
 from ..._loads import rules as loads
 from ..._loads.record import PrecisionResult
 from ..._loads.rules import MAX_SLOWDOWN
+from ..._replay import rules as replay
 from ..._vote import rules as vote
 from .metrics import (
     CLOCK,
@@ -136,6 +137,44 @@ HOT_L2 = Check(
     may_follow_heat=True,
     stops_jobs=True,
 )
+HOT_REPLAY = Check(
+    "stress.hot_replay",
+    "fail: a training step gives other bits when the GPU runs it again, while the card is hot",
+    "A marginal circuit may fail only at the heat and voltage of a real job.",
+    _CHECK_COOLING,
+    repair=SERVICE,
+    may_follow_heat=True,
+    stops_jobs=True,
+)
+UNLIKE_TWINS = Check(
+    "stress.unlike_twins",
+    "fail: the hot GPU repeats its training steps, but most like GPUs of the run give other results",
+    "The GPU corrupts training without notice.",
+    replay.RETEST_BESIDE_OTHERS,
+    repair=SERVICE,
+    stops_jobs=True,
+)
+UNDECIDED = Check(
+    "stress.undecided",
+    "error: like GPUs' training steps differ while they are hot, and no result has a majority",
+    "One of them corrupts training without notice.",
+    replay.ADD_LIKE_NODES,
+    repair=NO_REPAIR,
+    shows_breakage=True,
+)
+REPLAY_UNFINISHED = Check(
+    "stress.replay_unfinished",
+    "skip: the GPU was too slow to replay a training step for each second of the test",
+    "The steps that it ran were compared only with their second passes.",
+    "If the GPU was shared, retest it while it is idle.",
+    repair=NO_REPAIR,
+)
+DIGEST_RULES = replay.digest_rules(
+    lambda gpu: gpu["hot_replay"],
+    lambda record: f"{_AT_FULL_HEAT}replay_seed {record['parameters']['replay_seed']}",
+    UNLIKE_TWINS,
+    UNDECIDED,
+)
 
 
 def _judge_precision(
@@ -209,10 +248,20 @@ def _judge_hot_tests(gpu: StressGpu) -> Iterator[Finding | None]:
             yield vote.missing_sms(result, NO_WORK, gpu["shared"])
 
 
+def _judge_hot_replay(gpu: StressGpu, view: StressView) -> Iterator[Finding | None]:
+    if not (result := gpu["hot_replay"]):
+        return
+    yield replay.unlike_second_pass(gpu, result, HOT_REPLAY, DIGEST_RULES.work(view.record))
+    yield replay.failed_self_check(result, SELF_CHECK)
+    if gpu["tested"] and not (gpu["overheated"] or result["wrong_steps"] or result["step_digests"]):
+        yield REPLAY_UNFINISHED.skip("The GPU did not finish its training steps, so they are compared with no other's.")
+
+
 def judge(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding | None]:
     for name, result in (gpu["precisions"] or {}).items():
         yield from _judge_precision(gpu, name, result, view, limits)
     yield from _judge_hot_tests(gpu)
+    yield from _judge_hot_replay(gpu, view)
     if gpu["tested"]:
         yield _unjudged_rates(gpu, view, limits)
         yield _low_clock(gpu, view)

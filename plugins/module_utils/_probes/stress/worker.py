@@ -22,6 +22,7 @@ from ..._vote.record import LABELS
 from ..._worker import sampler
 from ..._worker.child import Channel
 from ..._worker.claim import claimed
+from .hot_replay import HotReplay
 from .record import StressMeasurements, StressParameters
 from .schedule import phases
 
@@ -44,12 +45,13 @@ class _Load:
         self._products = {name: Products(buffers, name, seed) for name in self.precisions}
         self._vote = SmComparison(VoteLauncher(compute, LABELS, seed))
         self._next_vote_at = 0.0
+        self.replay = HotReplay(compute, request.parameters)
         self.region = free_memory(compute, request, shared)
         self.memory = HotMemory(self.region, seed)
 
     def run_batch(self, precision: str) -> bool:
-        """Run a batch of products, a memory check and, when due, the SM comparison. Return False on any error."""
-        passed = [self._products[precision].run_batch(), self.memory.run()]
+        """Run a batch of products, a memory check and, when due, the replay and the vote. Return False on error."""
+        passed = [self._products[precision].run_batch(), self.memory.run(), self.replay.run_if_due()]
         if time.monotonic() >= self._next_vote_at:
             passed.append(self._vote.run(_ROUNDS_AT_A_TIME))
             self._next_vote_at = time.monotonic() + _VOTE_EVERY_S
@@ -62,6 +64,7 @@ class _Load:
         return {
             **cast(StressMeasurements, {f"{name}_tflops": result["tflops"] for name, result in results.items()}),
             "precisions": results,
+            "hot_replay": self.replay.result(),
             "hot_memory": self.memory.result(),
             # Leave out the hashes of the SMs' results (`digests`). They depend on how many rounds ran, which differs
             # between GPUs, so they cannot be compared.
@@ -120,6 +123,7 @@ def stress(channel: Channel[StressMeasurements], arguments: Json) -> None:
                 if overheated:
                     break
         if not overheated:
+            load.replay.catch_up()
             load.memory.run(everything=True)
         channel.report({"overheated": overheated})
         report(samples)
