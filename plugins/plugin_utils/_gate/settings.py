@@ -68,7 +68,7 @@ class Cluster:
     def invocation(self, arguments: list[str]) -> Json:
         """Return the full command line, environment and timeout of one scheduler command, for `run_batch` to run."""
         command, environment = [*self.command, *arguments], dict(self.environment)
-        if arguments[0] in OTHER_SLURM_PROGRAMS:
+        if arguments and arguments[0] in OTHER_SLURM_PROGRAMS:
             command = [*self._slurm_program(arguments[0]), *arguments[1:]]
             environment["SLURM_TIME_FORMAT"] = "%s"
         return {"command": command, "environment": environment, "timeout_s": self.timeout_s}

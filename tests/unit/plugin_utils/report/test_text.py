@@ -1,11 +1,7 @@
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.text import (
-    fold_hosts,
-    one_line,
-    printable,
-    sentence,
-)
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.text import one_line, printable, sentence
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.hostlists import fold_hosts
 from tests.support.reports import HOSTILE, SPELLED_OUT
 
 
