@@ -178,7 +178,9 @@ class JournaledRun(contextlib.ExitStack):
         assert self._source
         return {
             "format": FORMAT,
-            **self._source,
+            "validation": self._source["validation"],
+            "run": self._source["run"],
+            "level": self._source["level"],
             "at": utc_now(),
             "boot": boot_id(),
             "info": info,

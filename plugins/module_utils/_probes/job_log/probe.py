@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, cast
 
 from ..._core.input import parse_number
 from ..._core.log_events import CARD_STOPPED, NIC_KINDS, KernelLog, LoggedLines, XidEvent
@@ -52,7 +52,8 @@ class JobLogNode(JudgedNode):
 
 
 def _event(kind: EventKind, subject: Subject, text: str, lines: LoggedLines | XidEvent) -> LogEvent:
-    times = {*lines.get("times", ()), *(unix_time(seen) for seen in (lines["first_seen"], lines["last_seen"]) if seen)}
+    times = {unix_time(seen) for seen in (lines["first_seen"], lines["last_seen"]) if seen}
+    times.update(cast(LoggedLines, lines).get("times", []))
     return {"kind": kind, "subject": subject, "text": text, "times": sorted(times)}
 
 
