@@ -48,18 +48,38 @@ class DigestRules:
         return self.outvoted.name, self.undecided.name
 
 
+def _is_of_the_whole_node(digests: list[str]) -> bool:
+    """GPUs do not break in exactly the same way, so if all of a node's give the same digest, the node is the cause."""
+    return len(digests) > 1 and len(set(digests)) == 1
+
+
 class DigestVotes:
     """How many like GPUs gave each digest. GPUs are alike if their conditions are equal."""
 
     def __init__(self, rules: DigestRules, records: Iterable[Record]) -> None:
         self.rules = rules
         # A GPU that gave the same result twice, as under two host names, has only one vote.
-        ballots = dict.fromkeys(
-            (each.gpu["uuid"], each.conditions, each.digest) for record in records for each in rules.read(record)
-        )
+        ballots = {
+            (each.gpu["uuid"], each.conditions, each.digest): node
+            for node, record in enumerate(records)
+            for each in rules.read(record)
+        }
         self._votes: dict[tuple[object, ...], Counter[str]] = defaultdict(Counter)
-        for _uuid, conditions, digest in ballots:
+        by_node: dict[tuple[tuple[object, ...], int], list[str]] = defaultdict(list)
+        for (_uuid, conditions, digest), node in ballots.items():
             self._votes[conditions][digest] += 1
+            by_node[conditions, node].append(digest)
+        self._nodes_with = Counter((conditions, each) for (conditions, _), own in by_node.items() for each in set(own))
+        self._of_whole_nodes: dict[tuple[object, ...], set[str]] = defaultdict(set)
+        for (conditions, _node), digests in by_node.items():
+            if _is_of_the_whole_node(digests):
+                self._of_whole_nodes[conditions].add(digests[0])
+
+    def _is_a_majority(self, conditions: tuple[object, ...], digest: str) -> bool:
+        """One node does not outvote another whole node, however many GPUs each has. Either may be the faulty one."""
+        votes = self._votes[conditions]
+        is_node_against_node = self._nodes_with[conditions, digest] == 1 and self._of_whole_nodes[conditions] - {digest}
+        return 2 * votes[digest] > sum(votes.values()) and not is_node_against_node
 
     def voters_on_other_nodes(self, record: Record) -> int:
         """Return how many GPUs of other nodes each of the record's GPUs was compared with, at least."""
@@ -81,12 +101,11 @@ class DigestVotes:
     def _disagreements(self, record: Record, own: list[GpuDigest], votes: Counter[str]) -> Iterator[Finding]:
         rules, work, voters = self.rules, self.rules.work(record), sum(votes.values())
         commonest, agreeing = votes.most_common(1)[0]
-        # GPUs do not break in exactly the same way, so if all of a node's give the same digest, the node is the cause.
-        is_the_node = len(own) > 1 and len({each.digest for each in own}) == 1
+        is_the_node = _is_of_the_whole_node([each.digest for each in own])
         for each in own[:1] if is_the_node else own:
             subject = NODE if is_the_node else subject_of("gpu", each.gpu)
-            who = f"Each of the node's {len(own)} GPUs" if is_the_node else f"GPU {each.gpu['index']}"
-            if 2 * agreeing <= voters:
+            who = f"Each of the {len(own)} GPUs compared" if is_the_node else f"GPU {each.gpu['index']}"
+            if not self._is_a_majority(each.conditions, commonest):
                 other = next(digest for digest in votes if digest != each.digest)
                 message = (
                     f"It cannot be told which of {plural(voters, 'like GPU')} are wrong: no result has a majority. "

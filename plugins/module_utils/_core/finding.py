@@ -218,6 +218,11 @@ def shows_breakage(finding: Finding) -> bool:
     return finding["status"] == "fail" or (finding["status"] == "error" and bool(check and check.shows_breakage))
 
 
+def as_a_drill(finding: Finding) -> Finding:
+    message = f"Drill: {finding['message']}"
+    return {**finding, "message": message, "action": "None: inject planted this fault.", "repair": []}
+
+
 def check_and_subject(finding: Finding) -> str:
     label = subject_label(finding["subject"])
     return finding["check"] + (f" on {label}" if label else "")

@@ -17,10 +17,13 @@ _FREE_OVER_USED = 2.5  # The full shape is used if it leaves most of the free me
 
 
 class Replay:
-    def __init__(self, compute: Compute, seed: int, steps: int, drill: Place | None = None) -> None:
+    def __init__(
+        self, compute: Compute, seed: int, steps: int, drill: Place | None = None, *, may_be_full: bool = True
+    ) -> None:
         self._seed, self._planned_steps = seed, steps
         precisions, shape = precisions_of(compute.compile_target.architecture), "full"
-        if _FREE_OVER_USED * training_step(SHAPES[shape], precisions).size_bytes > compute.free_bytes():
+        needed_bytes = _FREE_OVER_USED * training_step(SHAPES[shape], precisions).size_bytes
+        if not may_be_full or needed_bytes > compute.free_bytes():
             shape = "small"
         graph = training_step(SHAPES[shape], precisions)
         self._operations, self._launcher = graph.operations, StepLauncher(compute, graph)

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.event_order import Moment, RunOrder, boot_id, uptime_moment
-from .._core.finding import check_and_subject, check_named, shows_breakage
+from .._core.finding import Finding, check_and_subject, check_named, shows_breakage
 from .._core.info import GpuInfo, Info
 from .._core.log_events import was_read
 from .._core.probe import Probe
@@ -50,7 +50,11 @@ def _includes_parts(parts: _PartIdentities, earlier: _PartIdentities) -> bool:
 
 
 def _checks_not_applied(record: Record) -> set[tuple[str, str | None]]:
-    return {(found["check"], found["subject"]["id"]) for found in record["findings"] if found["status"] == "skip"}
+    def leaves_something_out(finding: Finding) -> bool:
+        check = check_named(finding["check"])
+        return finding["status"] == "skip" or bool(check and check.lightens_the_load)
+
+    return {(found["check"], found["subject"]["id"]) for found in filter(leaves_something_out, record["findings"])}
 
 
 def _tested_as_much(probe: Probe[Any], newer: Record, older: Record) -> bool:
@@ -161,13 +165,14 @@ class JournaledRun(contextlib.ExitStack):
 
     def __init__(self, probe: Probe[Any], parameters: Json, host_root: str, source: JournalSource | None) -> None:
         super().__init__()
-        self._probe, self._parameters, self._journal = probe, parameters, Journal(host_root)
+        self._probe, self._journal = probe, Journal(host_root)
+        self._parameters = probe.options.without_secrets(parameters)
         # Three kinds of run are not journaled: a drill, whose faults are planted; a test between nodes, whose record
         # the controller makes; and a look at a user's job, which no later entry could replace.
         self._source = None if parameters.get("drill") or probe.spans_nodes or probe.for_a_job else source
-        # Hide from other users what may be sensitive: NCCL's environment, and a passive probe's serial numbers, kernel
-        # log lines and output of site commands.
-        self._is_private = not probe.loads or bool(parameters.get("nccl_environment"))
+        # Hide from other users what may be sensitive: NCCL's environment, the output of site commands, and a passive
+        # probe's serial numbers and kernel log lines.
+        self._is_private = not probe.loads or any(map(parameters.get, ("nccl_environment", "command")))
         self._outdated = functools.partial(outdated_entries, probe)
         self._id, self._began = os.urandom(8).hex(), uptime_moment() | journal_moment(host_root)
 

@@ -86,13 +86,14 @@ def _parse_fault(text: str) -> Finding:
     return finding
 
 
-def _test_text(probe: str, parameters: Json | None) -> str:
+def _test_text(failure: Fault) -> str:
     """Return the probe with its non-default options, such as "stress(duration=120s)"."""
+    probe, parameters = str(failure["probe"]), failure["parameters"]
     if parameters is None or (probe in PROBES and not PROBES[probe].loads):
         return f"{probe}({_ANY_OPTIONS})"
     if probe not in PROBES:
         return probe
-    options = options_for(PROBES[probe], parameters).items()
+    options = options_for(PROBES[probe], parameters, failure["finding"]["check"]).items()
     words = [f"{name}={'+'.join(value) if isinstance(value, list) else value}" for name, value in options]
     return f"{probe}({','.join(words)})" if words else probe
 
@@ -157,7 +158,7 @@ def must_pass_text(hold: Reason, failures: list[Fault]) -> str | None:
         return _ANY_RETEST if any(implied_demands(hold)) else None
     by_test: dict[str, list[Finding]] = defaultdict(list)
     for failure in _hardest_failures(failures):
-        by_test[_test_text(str(failure["probe"]), failure["parameters"])].append(failure["finding"])
+        by_test[_test_text(failure)].append(failure["finding"])
     demands = [f"{test} for {' '.join(_fault_texts(findings))}" for test, findings in sorted(by_test.items())]
     return "; ".join([*demands, _gpus_text(failures)])
 

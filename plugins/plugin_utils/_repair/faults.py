@@ -100,6 +100,7 @@ def retest_options(failures: list[Fault], planned: dict[str, Json]) -> dict[str,
     """Return, by probe, the options to add to the `planned` ones for tests as hard as those that failed."""
     retests: dict[str, Json] = {}
     for name in probes_to_retest(failures):
-        failed_with = [each["parameters"] for each in failures if each["probe"] == name and each["parameters"]]
+        own = (each for each in failures if each["probe"] == name)
+        failed_with = [(each["parameters"], each["finding"]["check"]) for each in own if each["parameters"]]
         retests[name] = options_to_cover(PROBES[name], planned[name], failed_with) if PROBES[name].loads else {}
     return retests

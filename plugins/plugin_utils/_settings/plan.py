@@ -280,6 +280,9 @@ def _unused_setting_warnings(variables: Variables, level: str, probes: Json, pol
         for option in probe.options.joined:
             if _joined_entries(variables, option):
                 yield f"gpu_validate_{option} has no effect, as the {name} probe does not run."
+        if level not in BESIDE_JOBS and not probe.spans_nodes:
+            for variable in filter(variables.get, probe.options.variables.values()):
+                yield f"{variable} has no effect, as the {name} probe does not run."
     if level != "soak" and variables.get("gpu_validate_soak_duration", "1h") != "1h":
         yield f"gpu_validate_soak_duration has no effect at the level {level}."
 

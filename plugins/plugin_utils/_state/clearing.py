@@ -249,15 +249,17 @@ def digests_are_confirmed(observation: Observation, fault: Fault, finding: Findi
     if not retested or subject in differ or NODE in differ or (differ and subject == NODE):
         return False
     fingerprints = {each.fingerprint for each in retested}
-    if fingerprints == {finding["limit"]}:  # They now give the result that outvoted them.
+    wrong_result, majoritys_result = finding["measured"], finding["limit"]
+    if fingerprints == {majoritys_result}:
         return True
-    if finding["measured"] in fingerprints and fault["peers"]:  # They still give what other nodes disagreed with.
-        return _had_enough_peers(observation, fault)
-    if _peer_count(observation, fault):
+    if _had_enough_peers(observation, fault) or (_peer_count(observation, fault) and not fault["peers"]):
         return True
-    # Without other nodes, one GPU can be cleared by the rest of its node, if they were all tested and all agree.
+    if subject == NODE or (wrong_result in fingerprints and fault["peers"]):
+        return False
+    # One GPU can also be cleared by the rest of its node, if they all did the same work and all agree.
     twins = [each for each in on_the_node if each.conditions == retested[0].conditions]
-    return subject != NODE and len(twins) > 1 and not differ and not record["node"]["unselected"]
+    same_model = [gpu for gpu in record["gpus"] if gpu["name"] == retested[0].gpu["name"]]
+    return len(twins) == len(same_model) > 1 and not differ and not record["node"]["unselected"]
 
 
 def _peer_count(observation: Observation, fault: Fault) -> int:

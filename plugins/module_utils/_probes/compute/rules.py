@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from ..._core.finding import Check, Finding
+from ..._core.finding import Check, Finding, as_a_drill
 from ..._core.repair import NO_REPAIR, RESET, SERVICE
 from ..._core.threshold import Limits
 from ..._core.units import plural
@@ -87,18 +87,13 @@ NOT_JUDGED = Check(
 )
 
 
-def _as_a_drill(finding: Finding) -> Finding:
-    message = f"Drill: {finding['message']}"
-    return {**finding, "message": message, "action": "None: inject planted this fault.", "repair": []}
-
-
 def _wrong_sms(gpu: ComputeGpu, parameters: ComputeParameters) -> Iterator[Finding | None]:
     """Report the SMs whose results differ from the majority's, and any fault planted by `inject` that was missed."""
     outvoted = {(wrong["sm"], wrong["unit"]) for wrong in gpu["wrong_sms"] or ()}
     planted = {(fault["sm"], fault["unit"]) for fault in parameters["inject"] if fault["unit"] != L2_CACHE}
     finding = vote.wrong_sms(gpu, WRONG_SM)
     if finding and outvoted == planted and gpu["wrong_sm_count"] == len({sm for sm, _unit in planted}):
-        finding = _as_a_drill(finding)
+        finding = as_a_drill(finding)
     yield finding
     if gpu["tested"] and outvoted < planted:
         yield SELF_CHECK.error("A fault that inject planted was not traced to its SM.")
@@ -111,7 +106,7 @@ def _wrong_l2(gpu: ComputeGpu, parameters: ComputeParameters) -> Finding | None:
     if gpu["tested"] and not gpu["wrong_l2"]:
         return SELF_CHECK.error("A fault that inject planted in the L2 cache was not noticed.")
     # A drill spoils one word in each round. Any more are a real fault.
-    return _as_a_drill(finding) if finding and finding["measured"] == gpu["rounds"] else finding
+    return as_a_drill(finding) if finding and finding["measured"] == gpu["rounds"] else finding
 
 
 def _slow_sms(gpu: ComputeGpu, view: ComputeView) -> Finding | None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import cast
 
 from ..._core.digests import DigestRules, GpuDigest
-from ..._core.finding import Check, Finding
+from ..._core.finding import Check, Finding, as_a_drill
 from ..._core.record import Record
 from ..._core.repair import CONFIGURE, NO_REPAIR, SERVICE
 from ..._core.threshold import Limits
@@ -67,10 +67,12 @@ COMMAND = Check(
 )
 COMMAND_DIFFERS = Check(
     "replay.command_differs",
-    "fail: the site's command prints other digests when the GPU runs it again",
+    "fail: the site's command prints other digests when the GPU runs it again; error if it does so on most of the "
+    "node's GPUs, or on its only one",
     _CORRUPTS,
     f"Check that the command repeats its digests on another GPU. If it does: {_RETURN[0].lower()}{_RETURN[1:]}",
     repair=SERVICE,
+    shows_breakage=True,
 )
 COMMAND_UNLIKE_TWINS = Check(
     "replay.command_unlike_twins",
@@ -95,8 +97,7 @@ def _judge_steps(gpu: ReplayGpu, view: ReplayView) -> Iterator[Finding | None]:
     drill, first = view.parameters["inject"], gpu["first_difference"]
     found_the_drill = bool(drill and first and drill.items() <= first.items())
     if finding and found_the_drill and gpu["wrong_steps"] == 1:
-        message = f"Drill: {finding['message']}"
-        finding = {**finding, "message": message, "action": "None: inject planted this fault.", "repair": []}
+        finding = as_a_drill(finding)
     yield finding
     if drill and gpu["tested"] and not found_the_drill:
         yield SELF_CHECK.error("The first difference is not the fault that inject planted.")
@@ -117,6 +118,8 @@ def _judge_command(gpu: ReplayGpu, job: SiteJobResult, view: ReplayView) -> Find
         f"GPU {gpu['index']} first differs at step {job['first_wrong_step']:,}, in {job['wrong_steps']:,} of "
         f"{plural(job['steps'], 'step')}, from its own second pass ({_command_and_seed(view.record)})."
     )
+    if 2 * sum(bool(other["wrong_steps"]) for other in compared) > len(compared):
+        return COMMAND_DIFFERS.error(f"{message} The command itself may not be deterministic.", repair=NO_REPAIR)
     return COMMAND_DIFFERS.fail(message, measured=job["wrong_steps"], limit=0)
 
 
@@ -140,15 +143,17 @@ def _read_command_digests(record: Record) -> list[GpuDigest]:
     for gpu in cast("list[ReplayGpu]", record["gpus"]):
         if (job := gpu["command"]) and job["step_digests"]:
             platform = gpu["name"], gpu["sm_count"], record["node"]["driver_version"]
-            conditions = (*platform, job["job_digest"], gpu["seed"], job["steps"])
-            digests.append(GpuDigest(gpu, conditions, job["step_digests"]))
+            conditions = (*platform, job["job_digest"], gpu["seed"])
+            # A job may stop early on a wrong GPU, as when its loss is NaN. So the number of steps is a result too.
+            digests.append(GpuDigest(gpu, conditions, f"{job['steps']} {job['step_digests']}"))
     return digests
 
 
 def _locate_in_command(own: GpuDigest, other: str) -> str:
-    job = cast(ReplayGpu, own.gpu)["command"]
-    assert job
-    return replay.place_in_words(differing_steps(own.digest, other, job["steps"]), job["steps"])
+    (steps, digests), (other_steps, other_digests) = own.digest.split(), other.split()
+    if steps != other_steps:
+        return f"in its number of steps, {steps} against {other_steps}"
+    return replay.place_in_words(differing_steps(digests, other_digests, int(steps)), int(steps))
 
 
 DIGEST_RULES = (

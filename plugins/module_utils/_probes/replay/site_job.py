@@ -19,9 +19,9 @@ from ..._replay.summary import Summary
 from .record import SiteJobResult
 
 _MOST_OUTPUT_BYTES = MIB
-_DIGEST_LINE = re.compile(r"^digest: *(\S+)\s*$", re.MULTILINE)
+_DIGEST_LINE = re.compile(r"^digest: *(\S.*)$", re.MULTILINE)
 _VERSIONS_LINE = re.compile(r"^versions: *(\S.*)$", re.MULTILINE)
-_HASH_ROUNDS = 100_000  # The command's digest is slow to compute and short, so that it does not give a password away.
+_HASH_ROUNDS = 100_000  # The command's digest is slow to compute and short, to hinder guessing a password in it.
 
 
 def _trouble_with(ended: CommandResult) -> str | None:

@@ -19,8 +19,9 @@ _PROGRESS_EVERY_S = 2.0
 def replay_steps(channel: Channel[ReplayResult], arguments: Json) -> None:
     request: LoadRequest[ReplayParameters] = LoadRequest(**arguments)
     parameters = request.parameters
-    with claimed(channel, request), open_compute(request.target, "nvrtc", "cublas") as compute:
-        replay, reported_at = Replay(compute, parameters["seed"], parameters["steps"], parameters["inject"]), 0.0
+    seed, steps, reported_at = parameters["seed"], parameters["steps"], 0.0
+    with claimed(channel, request) as claim, open_compute(request.target, "nvrtc", "cublas") as compute:
+        replay = Replay(compute, seed, steps, parameters["inject"], may_be_full=not claim.shared)
         while not replay.is_finished:
             # Report a wrong result at once, because a faulty GPU may hang in the next step.
             if not replay.run_step() or time.monotonic() - reported_at > _PROGRESS_EVERY_S:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from ..._core.units import GIB
 from ..._hardware.compute import Compute
 from ..._replay.comparison import Replay
 from ..._replay.record import ReplayResult
@@ -12,6 +13,7 @@ from .schedule import phases
 
 _LOAD_PER_STEP_S = 1.0  # On an H100 the replay then takes under 2% of the time, so the GPU stays at its power limit.
 _CATCH_UP_S = 2.0
+_LEAST_FOR_THE_FULL_SHAPE = 36 * GIB  # On a smaller GPU, it would take too much memory from the hot memory test.
 
 
 class HotReplay:
@@ -20,11 +22,12 @@ class HotReplay:
     Steps that fall due during a rest are made up after it, one after each batch of products.
     """
 
-    def __init__(self, compute: Compute, parameters: StressParameters) -> None:
+    def __init__(self, compute: Compute, parameters: StressParameters, shared: bool) -> None:
         assert parameters["replay_seed"] is not None, "parse always gives one"
         load_s = sum(phase.seconds for phase in phases(parameters, ["fp16"]) if phase.precision)
         steps = max(int(load_s / _LOAD_PER_STEP_S), 1)
-        self._replay = Replay(compute, parameters["replay_seed"], steps)
+        may_be_full = not shared and compute.total_bytes() >= _LEAST_FOR_THE_FULL_SHAPE
+        self._replay = Replay(compute, parameters["replay_seed"], steps, may_be_full=may_be_full)
         self._interval_s = parameters["duration_s"] / steps
         self._started_at: float | None = None
 

@@ -49,6 +49,11 @@ def describe(parameters: StressParameters) -> str:
     return words
 
 
+def applies_check(newer: StressParameters, older: StressParameters | None, check: str) -> bool:
+    """A wrong training step may show only on some data, so its retest must replay the same steps."""
+    return check not in rules.REPLAY_CHECKS or not older or newer["replay_seed"] == older["replay_seed"]
+
+
 STRESS: Probe[StressParameters] = Probe(
     name="stress",
     module="gpu_stress",
@@ -82,6 +87,7 @@ STRESS: Probe[StressParameters] = Probe(
     ),
     retest=Retest(
         covers=covers,
+        applies_check=applies_check,
         # A retest must load the same GPUs as the failed run did, because they share the node's power and cooling.
         needs_the_same_gpus=lambda _parameters, _check: True,
     ),

@@ -168,7 +168,9 @@ REPLAY_UNFINISHED = Check(
     "The steps that it ran were compared only with their second passes.",
     "If the GPU was shared, retest it while it is idle.",
     repair=NO_REPAIR,
+    in_place_of=(HOT_REPLAY.name,),
 )
+REPLAY_CHECKS = (HOT_REPLAY.name, UNLIKE_TWINS.name, UNDECIDED.name)
 DIGEST_RULES = replay.digest_rules(
     lambda gpu: gpu["hot_replay"],
     lambda record: f"{_AT_FULL_HEAT}replay_seed {record['parameters']['replay_seed']}",

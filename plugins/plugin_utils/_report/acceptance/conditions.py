@@ -19,7 +19,7 @@ from ..text import minute, sentence
 from .wording import by_check, hosts_by_value, value_in_words
 
 # These parameters differ from node to node, and do not make a test harder or lighter.
-_PER_NODE_PARAMETERS = dict.fromkeys(("seed", "replay_seed", "agenda", "address", "rack", "group", "ports"))
+_PER_NODE_PARAMETERS = dict.fromkeys(("seed", "agenda", "address", "rack", "group", "ports"))
 _LONGEST_LIST = 8
 
 

@@ -13,6 +13,7 @@ from ....module_utils._core.problem import LOST
 from ....module_utils._core.record import Record
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
+from ....module_utils._replay.record import DEFAULT_SEED
 from ....module_utils._rules.controller_checks import GONE, GROWTH, HOT_RACK, REPEAT, SWAPPED
 from ..._judge.retests import options_for
 from ..._runs.run import Host
@@ -62,6 +63,8 @@ def _fewest_options(name: str, parameters: str) -> Json:
 def _options_from_parameters(name: str, parameters: Json) -> Json:
     """Return the options that make the probe run with these saved parameters at the level `standard`."""
     fewest = _fewest_options(name, json.dumps(parameters | ({"seed": 0} if "seed" in parameters else {})))
+    if (soak_seed := PROBES[name].options.soak_seed) and parameters.get(soak_seed) not in (None, DEFAULT_SEED):
+        fewest = fewest | {soak_seed: parameters[soak_seed]}
     return fewest | {key: parameters[key] for key in ("seed", "inject") if parameters.get(key)}
 
 

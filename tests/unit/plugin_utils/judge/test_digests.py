@@ -107,7 +107,16 @@ def test_a_node_alone_is_cleared_only_by_the_result_that_outvoted_it(fleet, diar
 
 def test_after_an_upgrade_like_nodes_clear_it(fleet, diary):
     diary.run(fleet(n="bb", o="aa", p="aa"))
-    assert faults(diary.run(fleet(n="cc", o="cc", changes={"cublas_version": "99"}))["hosts"]) == {}
+    upgraded = {"cublas_version": "99"}
+    assert diary.run(fleet(n="cc", o="cc", changes=upgraded))["hosts"]["n"]["status"] == "fail"  # Both may be wrong.
+    assert faults(diary.run(fleet(n="cc", o="cc", p="cc", changes=upgraded))["hosts"]) == {}
+
+
+def test_a_node_does_not_outvote_another_by_having_more_gpus(fleet):
+    hosts = fleet(n="bb", o="aa")
+    gpus = hosts["n"]["gpu_replay"]["gpus"]
+    gpus.append(gpus[0] | {"uuid": "GPU-third", "index": 2, "pci_address": "0000:ff:00.0"})
+    assert faults(judge_fleet(as_run(hosts)).verdicts) == {name: [("replay.undecided", None)] for name in "no"}
 
 
 def test_a_gpu_that_only_its_own_node_suspected_keeps_no_fault(fleet, diary):

@@ -127,3 +127,12 @@ def test_a_shorter_or_smaller_load_is_no_retest():
     usual = MIXED.parameters({})
     lighter = [MIXED.parameters(options) for options in ({"duration": "5m"}, {"size": "1MiB"})]
     assert [MIXED.retest.covers(each, usual) for each in (usual, *lighter)] == [True, False, False]
+
+
+def test_a_run_without_collectives_leaves_their_failure_in_the_journal(pair):
+    plant_on_gpu(pair, pair.gpus[1], corrupts=True)
+    record("mixed", pair)
+    plant_on_gpu(pair, pair.gpus[1], corrupts=False)
+    plant_on_gpu(pair, pair.gpus[0], refuses=True)
+    record("mixed", pair)
+    assert any("mixed.wrong_collectives" in path.read_text() for path in pair.root.rglob("*.mixed.json"))

@@ -1,10 +1,14 @@
+import copy
 import json
 
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.replay.probe import REPLAY
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.replay.site_job import run_site_job
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
+from tests.support.history import Diary
 from tests.support.node import Node
 from tests.support.probes import checks, finding, record, statuses
 from tests.support.replay_reference import index_of
@@ -92,9 +96,9 @@ def test_the_sites_command_is_compared_and_not_saved(tmp_path):
     node = Node(tmp_path, 5)
     odd, unsteady, broken = (gpu.uuid for gpu in node.gpus[2:])
     command = f"""
-        true hunter1; echo "digest: $FLEETCHECK_SEED hunter2"; echo digest: hunter$FLEETCHECK_SEED
+        true hunter1; echo "digest: $FLEETCHECK_SEED hunter2"
         case $CUDA_VISIBLE_DEVICES in
-            {odd}) echo digest: odd;; {unsteady}) echo digest: $$;; {broken}) echo no torch >&2; exit 3;;
+            {odd}) echo digest: odd;; {unsteady}) echo "digest: step 2 $$";; {broken}) echo no torch >&2; exit 3;;
             *) echo digest: usual;;
         esac"""
     found = record("replay", node, command=command)
@@ -108,6 +112,37 @@ def test_the_sites_command_is_compared_and_not_saved(tmp_path):
 
 def test_a_command_that_never_repeats_blames_no_gpu(node):
     assert checks(record("replay", node, command="echo digest: $$")) == [("replay.command", "error")]
+    alone = finding(record("replay", node, command="echo digest: $$", gpus=[0]), "replay.command_differs")
+    assert (alone["status"], alone["repair"]) == ("error", [])
+
+
+def test_a_gpu_on_which_the_command_stops_early_is_at_fault(node):
+    command = f"echo digest: 1; [ $CUDA_VISIBLE_DEVICES = {node.gpus[2].uuid} ] || echo digest: 2"
+    (found,) = record("replay", node, command=command)["findings"]
+    assert found["message"].startswith("GPU 2 first differs in its number of steps, 1 against 2, from 2 of 3")
+
+
+def test_the_journal_never_has_the_command_and_hides_its_output(node):
+    record("replay", node, command=f"true hunter1; cp -pr {node.root} {node.root}-copy; echo token >&2; exit 1")
+    entries = [*node.root.rglob("*.replay.json"), *node.root.with_name(f"{node.root.name}-copy").rglob("*.replay.json")]
+    assert any(json.loads(path.read_text())["load"] for path in entries)
+    assert {(path.stat().st_mode & 0o777, "hunter" in path.read_text()) for path in entries} == {(0o600, False)}
+
+
+def test_a_wrong_step_of_a_soak_is_cleared_only_on_the_same_data(node, tmp_path):
+    diary = Diary(tmp_path / "reports")
+    node.gpus[0].wrong_operations = [{"operation": SCORES, "steps": [1]}]
+    diary.host({"gpu_stress": record("stress", node, replay_seed=777)})
+    node.gpus[0].wrong_operations = []
+    assert (
+        '"replay_seed": 777'
+        in finding(diary.host({"gpu_stress": record("stress", node)}), "history.standing")["action"]
+    )
+    passed = record("stress", node, replay_seed=777)
+    unfinished = copy.deepcopy(passed)
+    unfinished["gpus"][0]["hot_replay"] |= {"steps": 0, "step_digests": None}
+    assert diary.host({"gpu_stress": judge_record(PROBES["stress"], unfinished, {}, {})})["status"] == "fail"
+    assert diary.host({"gpu_stress": record("stress", node, replay_seed=777)})["status"] == "pass"
 
 
 @pytest.mark.parametrize(
