@@ -42,6 +42,9 @@ def _describe_retest(fault: Fault) -> str:
     given = f"gpu_validate_options: {json.dumps({name: options})}" if options else "its default options"
     if probe.spans_nodes:
         return f"{name} (gpu_validate_internode=true, beside the same partners, with {given})"
+    for option, variable in probe.options.variables.items():
+        if parameters and not probe.retest.applies_check(parameters | {option: None}, parameters, check):
+            return f"{name} (with {variable} set, and {given})"
     for level, level_options in probe.options.levels.items():
         if level not in _LEVELS_NOT_SUGGESTED and _would_clear(
             probe, probe.parameters(level_options), parameters, check

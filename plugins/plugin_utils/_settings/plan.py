@@ -101,11 +101,8 @@ def chosen_probes(variables: Variables, turn: Mapping[str, Any] | None = None) -
             return True
         if named:
             return probe.name in named
-        if (
-            level == "quick"
-            and "cublas" in probe.execution.libraries
-            and not variables.flag("gpu_runtime_cublas", True)
-        ):
+        lacks_cublas = "cublas" in probe.execution.libraries and not variables.flag("gpu_runtime_cublas", True)
+        if level == "quick" and lacks_cublas and not any(map(variables.get, probe.options.variables.values())):
             return False
         return level in probe.options.levels
 

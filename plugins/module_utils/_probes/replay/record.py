@@ -77,7 +77,7 @@ METRICS = (STEP_TIME, WRONG_STEPS)
 
 def panels(gpu: ReplayGpu, _view: ReplayView) -> Iterator[Panel]:
     if gpu["steps"]:
-        precisions = " and ".join(gpu["precisions"] or ()).upper()
+        precisions = " and ".join(map(str.upper, gpu["precisions"] or ()))
         yield Fact("Replayed", f"{plural(gpu['steps'], 'step')} of the {gpu['shape']} model, in {precisions}")
     if (job := gpu["command"]) and job["steps"]:
         yield Fact("The site's command", plural(job["steps"], "step"))

@@ -64,6 +64,7 @@ COMMAND = Check(
     "Run the command by hand, with CUDA_VISIBLE_DEVICES set to this GPU, and mend what stops it.",
     repair=NO_REPAIR,
     waivable=False,
+    in_place_of=("replay.command_differs",),
 )
 COMMAND_DIFFERS = Check(
     "replay.command_differs",

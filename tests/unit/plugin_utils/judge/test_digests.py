@@ -150,7 +150,8 @@ def test_a_failure_of_the_sites_command_needs_a_retest_with_one(fleet, diary):
     held = reason_after(failing)
     assert "must pass: replay(steps=2) for replay.command_unlike_twins@" in held
     without, with_it = fleet(n="aa", o="aa"), fleet(n="aa", in_command=True)
-    assert "left the check out" in finding(diary.run(without)["hosts"]["n"], "history.standing")["action"]
+    action = finding(diary.run(without)["hosts"]["n"], "history.standing")["action"]
+    assert "with gpu_validate_replay_command set" in action
     assert reason_after(without, held)
     assert (faults(diary.run(with_it)["hosts"]), reason_after(with_it, held)) == ({}, None)
 

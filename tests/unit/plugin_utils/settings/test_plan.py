@@ -221,3 +221,14 @@ def test_the_replays_command_is_not_in_a_saved_plan():
     made = plan(replay_command="train --token hunter2")
     assert made["probes"]["replay"]["command"] == "train --token hunter2"
     assert "hunter2" not in str(without_secrets(made))
+
+
+def test_the_sites_replay_command_is_never_dropped_in_silence():
+    def planned(**named):
+        variables, warnings = Variables({"gpu_validate_replay_command": "train", **named}, lambda value: value), []
+        return "replay" in make_plan(variables, "validate", 0, False, warnings.append)["probes"], warnings
+
+    assert planned(gpu_validate_level="quick", gpu_runtime_cublas=False) == (True, [])
+    assert planned(gpu_validate_level="passive") == (False, [])
+    unused = "gpu_validate_replay_command has no effect, as the replay probe does not run."
+    assert planned(gpu_validate_probes="pcie") == (False, [unused])
