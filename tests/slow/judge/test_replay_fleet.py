@@ -20,15 +20,17 @@ def test_nodes_with_one_gpu_each_outvote_a_wrong_one(tmp_path):
     assert fleet.verdicts() == {"n1": "pass", "n2": "pass", "n3": "fail"}, played.stdout
     assert found(hosts["n3"]) == [("replay.unlike_twins", wrong.address), ("stress.unlike_twins", wrong.address)]
     assert "step 1, layer 2, expert gather (BF16)" in finding(hosts["n3"], "stress.unlike_twins")["message"]
-    assert hosts["n1"]["probes"]["stress"]["parameters"]["replay_seed"] != 1
+    assert (seed := hosts["n1"]["probes"]["stress"]["parameters"]["replay_seed"]) != 1
     assert hosts["n1"]["probes"]["replay"]["gpus"][0]["command"]["steps"] == 1
     saved = [path for path in tmp_path.rglob("*") if path.is_file() and path.name != "hosts.yml"]
     assert [path for path in saved if b"hunter2" in path.read_bytes()] == []
     assert "hunter2" not in played.stdout
 
     wrong.wrong_operations = []
-    fleet.play("validate", "--limit", "n3")
-    standing = finding(fleet.report()["hosts"]["n3"], "history.standing")
-    assert standing["measured"] == "stress.unlike_twins"  # Its seed was the soak's, so nothing confirms this result.
     fleet.play()
-    assert set(fleet.verdicts().values()) == {"pass"}
+    standing = finding(fleet.report()["hosts"]["n3"], "history.standing")
+    assert standing["measured"] == "stress.unlike_twins"  # Only the soak's own seed can clear it.
+    assert f'"replay_seed": {seed}' in standing["action"]
+    fleet.options["stress"]["replay_seed"] = seed
+    fleet.play("validate", "--limit", "n3")
+    assert fleet.verdicts() == {"n3": "pass"}
