@@ -20,7 +20,8 @@ def test_nodes_with_one_gpu_each_outvote_a_wrong_one(tmp_path):
     assert fleet.verdicts() == {"n1": "pass", "n2": "pass", "n3": "fail"}, played.stdout
     assert found(hosts["n3"]) == [("replay.unlike_twins", wrong.address), ("stress.unlike_twins", wrong.address)]
     assert "step 1, layer 2, expert gather (BF16)" in finding(hosts["n3"], "stress.unlike_twins")["message"]
-    assert (seed := hosts["n1"]["probes"]["stress"]["parameters"]["replay_seed"]) != 1
+    seed = hosts["n1"]["probes"]["stress"]["parameters"]["replay_seed"]
+    assert seed != 1
     assert hosts["n1"]["probes"]["replay"]["gpus"][0]["command"]["steps"] == 1
     saved = [path for path in tmp_path.rglob("*") if path.is_file() and path.name != "hosts.yml"]
     assert [path for path in saved if b"hunter2" in path.read_bytes()] == []
