@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from ...module_utils._core.input import BadInput, parse_list, shown
 from .._gate.job_lookup import FoundJob, SchedulerNotAsked, find_slurm_job
+from .._gate.settings import read_node_name
 from .._settings.hostlists import fold_hosts
 from .._settings.job import SlurmJob, UserJob, parse_job
 from .._settings.variables import Variables
@@ -29,7 +30,7 @@ def _find_in_slurm(written: str, variables: Variables, warn: Callable[[str], Non
 
 def find_local_job(slurm_id: str | None, variables: Variables, warn: Callable[[str], None]) -> UserJob:
     found = _find_in_slurm(slurm_id, variables, warn) if slurm_id else FoundJob("the job on this node", [])
-    this_node = str(variables.get("gpu_gate_node_name", short_host_name()))
+    this_node = read_node_name(variables, short_host_name())
     if found.nodes and this_node not in found.nodes:
         raise BadInput(f"This node, {this_node}, is not one of {found.title}, which has {fold_hosts(found.nodes)}.")
     return {

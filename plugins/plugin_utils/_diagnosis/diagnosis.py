@@ -82,7 +82,7 @@ def first_few(lines: Iterable[str], most: int = 8) -> list[str]:
     return unique if len(unique) <= most else [*unique[:most], f"There are {len(unique) - most:,} more like these."]
 
 
-def standing_findings(verdict: Verdict) -> list[Finding]:
+def failures_and_warnings(verdict: Verdict) -> list[Finding]:
     """Return a host's failures and warnings that are not waived."""
     return [found for found in verdict["findings"] if affects_verdict(found) and found["status"] in ("fail", "warn")]
 

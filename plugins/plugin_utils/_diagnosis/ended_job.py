@@ -22,10 +22,10 @@ from .diagnosis import (
     Suspect,
     by_reason,
     capitalised,
+    failures_and_warnings,
     finding_in_words,
     first_few,
     place_of,
-    standing_findings,
     unseen_nodes,
 )
 
@@ -67,9 +67,8 @@ def _clock_error_s(host: Host, record: Record) -> float:
     return error_s if abs(error_s) > _CLOCK_TOLERANCE_S else 0
 
 
-def _logged_events(host: Host, record: Record, period: Period) -> Iterator[_Event]:
-    error_s = _clock_error_s(host, record)
-    for event in cast(JobLogNode, record["node"])["events"] or ():
+def _logged_events(host: Host, logged: list[LogEvent], error_s: float, period: Period) -> Iterator[_Event]:
+    for event in logged:
         may_be_a_crash = event["kind"] == "reboot" and period["state"] in _LOST_A_NODE
         latest = period["end"] + (_FOUND_AFTER_END_S if may_be_a_crash else _LOGGED_AFTER_END_S)
         if times := [at - error_s for at in event["times"] if period["start"] <= at - error_s <= latest]:
@@ -168,7 +167,7 @@ def _answer(job: UserJob, period: Period, events: list[_Event], first: _Event | 
 
 
 def _present_findings(hosts: list[Host], verdicts: Mapping[str, Verdict]) -> Iterator[str]:
-    findings = [(host, finding) for host in hosts for finding in standing_findings(verdicts[host.name])]
+    findings = [(host, finding) for host in hosts for finding in failures_and_warnings(verdicts[host.name])]
     for host, finding in sorted(findings, key=lambda pair: pair[1]["status"] != "fail"):
         yield f"{place_of(host, finding['subject'])} now has {finding_in_words(finding)}."
 
@@ -189,7 +188,6 @@ def diagnose_ended_job(
     for host in hosts:
         error_s, logged = 0.0, []
         if record := records.get(host.name):
-            events += _logged_events(host, record, period)
             entry = cast(JobLogNode, record["node"])
             logged = entry["events"] or []
             if entry["log_gap"]:
@@ -198,6 +196,7 @@ def diagnose_ended_job(
                 gaps[host.name] = "some of its errors have no time"
             if error_s := _clock_error_s(host, record):
                 clock_errors[host.name] = f"{format_duration(abs(error_s))} {'ahead' if error_s > 0 else 'behind'}"
+        events += _logged_events(host, logged, error_s, period)
         failures = _dated_failures(host, verdicts[host.name], error_s)
         events += _found_events(host, failures, period, logged)
     # Logs have whole seconds. Within one, a fatal error is more likely the cause of the others than their effect.

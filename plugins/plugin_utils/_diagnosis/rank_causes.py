@@ -18,7 +18,7 @@ from ...module_utils._probes.watch.record import WatchedGpu
 from ...module_utils._probes.watch.rules import LASTING_SHARE, NVLINK_ERRORS, PCIE_ERRORS, slowdown_of
 from ...module_utils._rules.ports import ERRORS
 from .._runs.run import Verdict
-from .diagnosis import finding_in_words, standing_findings
+from .diagnosis import failures_and_warnings, finding_in_words
 from .ranks import Rank
 
 _LOW_SHARE_OF_USUAL = 0.9
@@ -99,7 +99,7 @@ def _slows_a_job(finding: Finding) -> bool:
 
 def _faults(rank: Rank, verdict: Verdict, has_a_slowdown: bool) -> Iterator[RankCause]:
     own_gpu = gpu_subject(rank.gpu["pci_address"]) if rank.gpu else None
-    for finding in sorted(filter(_slows_a_job, standing_findings(verdict)), key=lambda found: not found["gpu"]):
+    for finding in sorted(filter(_slows_a_job, failures_and_warnings(verdict)), key=lambda found: not found["gpu"]):
         subject, check = finding["subject"], check_named(finding["check"])
         if has_a_slowdown and check and check.of_heat:
             continue

@@ -16,10 +16,10 @@ from .diagnosis import (
     Suspect,
     by_reason,
     capitalised,
+    failures_and_warnings,
     finding_in_words,
     first_few,
     place_of,
-    standing_findings,
     unseen_nodes,
 )
 from .rank_causes import much_busier_rank, reading_of
@@ -177,7 +177,7 @@ def _evidence_of_node(watched: WatchedJob, node: Node, gpus: set[str | None]) ->
     if rates := [f"{port['sent_gbs']:g} GB/s on {port['id']}" for port in node.ports if port["sent_gbs"] is not None]:
         sent = [port["sent_gbs"] for each in watched.nodes for port in each.ports if port["sent_gbs"] is not None]
         yield f"{node.name} sent {', '.join(rates)}. The job's usual port sent {statistics.median(sent):g} GB/s."
-    for finding in standing_findings(watched.verdicts[node.name]):
+    for finding in failures_and_warnings(watched.verdicts[node.name]):
         if finding["gpu"] in (None, *gpus):
             yield f"{place_of(watched.hosts[node.name], finding['subject'])} has {finding_in_words(finding)}."
 

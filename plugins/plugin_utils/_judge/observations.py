@@ -110,8 +110,18 @@ def journal_observations(state: State, reader: Host) -> list[Observation]:
         if test and test["probe"] in PROBES and entry_id not in readers_records and entry_id not in state.applied_ids:
             host = _host_from_entry(entry, reader)
             verdict = judge_host(host, [], entry["at"][:10])
-            observation = Observation(entry["validation"], entry["run"], entry["at"], host, verdict, "journal")
-            observations.append(replace(observation, date_is_trusted=False, first_found=entry.get("first_found", {})))
+            observations.append(
+                Observation(
+                    validation=entry["validation"],
+                    run=entry["run"],
+                    at=entry["at"],
+                    host=host,
+                    verdict=verdict,
+                    source="journal",
+                    date_is_trusted=False,
+                    first_found=entry.get("first_found", {}),
+                )
+            )
     return in_start_order(observations, _start_of)
 
 

@@ -22,8 +22,7 @@ _SIZE_UNITS = ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB"), (1, "B"))
 
 def what_must_pass(faults: list[Fault]) -> str:
     """Describe the retests for these faults, as in "stress (as gpu_validate_level=standard runs it)"."""
-    retests = map(_describe_retest, faults)
-    return " and ".join(dict.fromkeys(retests))
+    return " and ".join(dict.fromkeys(map(_describe_retest, faults)))
 
 
 def _would_clear(probe: Probe[Any], retest: Json, failed_with: Json | None, check: str) -> bool:

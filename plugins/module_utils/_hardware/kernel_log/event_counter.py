@@ -42,7 +42,8 @@ _ROUNDING_S = 2
 _MANY_GROUPS, _DEVICES_OF_A_KIND = 256, 16
 _MAX_ACTIONS = _MAX_REGISTERS = 16
 _LONGEST_TEXT = 400
-_MOST_TIMES = 400  # more than the seconds that are read before a job's start
+# A job's log is read from 300 s before its start. With more times than that, the first one within the job is kept.
+_MOST_TIMES = 400
 
 # What a line reports, and on which device. Lines with the same key in the same boot are counted as one group.
 Key = Union[Xid, LogNotice, HostError]
