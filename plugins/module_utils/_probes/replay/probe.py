@@ -16,7 +16,7 @@ from ..._replay.model import LAYERS, SHAPES, training_step
 from ..._replay.record import DEFAULT_SEED, Place
 from . import record, rules
 from .record import ReplayGpu, ReplayParameters
-from .site_job import run_site_job
+from .site_job import digest_of_command, run_site_job
 from .worker import replay_steps
 
 ARGUMENTS: Json = {
@@ -48,12 +48,14 @@ def _parse_inject(given: object, steps: int) -> Place | None:
 def parse(options: Json) -> ReplayParameters:
     steps = parse_integer(options["steps"], "steps", 1, 1_000_000)
     inject = _parse_inject(options["inject"], steps)
+    command = None if is_unset(options["command"]) else parse_command(options["command"])
     return {
         "steps": steps,
         "seed": parse_integer(options["seed"], "seed"),
         "inject": inject,
         "drill": bool(inject),
-        "command": None if is_unset(options["command"]) else parse_command(options["command"]),
+        "command": command,
+        "command_digest": digest_of_command(command) if command else None,
         "command_timeout_s": parse_duration(options["command_timeout"], "command_timeout", most=6 * 3600),
     }
 
@@ -85,6 +87,14 @@ def covers(newer: ReplayParameters, older: ReplayParameters) -> bool:
     return newer["seed"] == older["seed"] and newer["steps"] >= older["steps"]
 
 
+def applies_check(newer: ReplayParameters, older: ReplayParameters | None, check: str) -> bool:
+    """A GPU that got the site's job wrong must pass that same job. If the job may be at fault, a mended one will do."""
+    if check not in rules.COMMAND_CHECKS:
+        return True
+    digests = {each["command_digest"] for each in (newer, older) if each} - {None}
+    return bool(newer["command"]) and (len(digests) < 2 or check not in rules.CHECKS_THAT_BLAME_THE_GPU)
+
+
 REPLAY: Probe[ReplayParameters] = Probe(
     name="replay",
     module="gpu_replay",
@@ -108,9 +118,6 @@ REPLAY: Probe[ReplayParameters] = Probe(
     judging=Judging(
         scopes=(Scope("gpu", ReplayGpu, rules.judge, record.METRICS, record.panels),), needs_kernel_log=True
     ),
-    retest=Retest(
-        covers=covers,
-        applies_check=lambda newer, _older, check: bool(newer["command"]) or check not in rules.COMMAND_CHECKS,
-    ),
+    retest=Retest(covers=covers, applies_check=applies_check),
     fleet_rules=FleetRules(digest_rules=rules.DIGEST_RULES),
 )

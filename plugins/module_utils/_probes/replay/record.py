@@ -18,6 +18,7 @@ class ReplayParameters(TypedDict):
     inject: Place | None
     drill: bool
     command: str | list[str] | None  # In a record, this only says that there was one.
+    command_digest: str | None  # tells whether a retest ran the same command
     command_timeout_s: float
 
 

@@ -64,15 +64,21 @@ COMMAND = Check(
     "Run the command by hand, with CUDA_VISIBLE_DEVICES set to this GPU, and mend what stops it.",
     repair=NO_REPAIR,
     waivable=False,
-    in_place_of=("replay.command_differs",),
+    in_place_of=("replay.command_differs", "replay.command_varies"),
 )
 COMMAND_DIFFERS = Check(
     "replay.command_differs",
-    "fail: the site's command prints other digests when the GPU runs it again; error if it does so on most of the "
-    "node's GPUs, or on its only one",
+    "fail: the site's command prints other digests when the GPU runs it again",
     _CORRUPTS,
     f"Check that the command repeats its digests on another GPU. If it does: {_RETURN[0].lower()}{_RETURN[1:]}",
     repair=SERVICE,
+)
+COMMAND_VARIES = Check(
+    "replay.command_varies",
+    "error: the site's command prints other digests in its second pass on most of the node's GPUs, or on its only one",
+    "Either the command is not deterministic, or the GPU corrupts training without notice.",
+    "Check that the command repeats its digests on another GPU. If it does not, mend the command. Then retest.",
+    repair=NO_REPAIR,
     shows_breakage=True,
 )
 COMMAND_UNLIKE_TWINS = Check(
@@ -90,7 +96,8 @@ COMMAND_UNDECIDED = Check(
     repair=NO_REPAIR,
     shows_breakage=True,
 )
-COMMAND_CHECKS = tuple(check.name for check in (COMMAND, COMMAND_DIFFERS, COMMAND_UNLIKE_TWINS, COMMAND_UNDECIDED))
+CHECKS_THAT_BLAME_THE_GPU = (COMMAND_DIFFERS.name, COMMAND_UNLIKE_TWINS.name)
+COMMAND_CHECKS = (*CHECKS_THAT_BLAME_THE_GPU, COMMAND.name, COMMAND_VARIES.name, COMMAND_UNDECIDED.name)
 
 
 def _judge_steps(gpu: ReplayGpu, view: ReplayView) -> Iterator[Finding | None]:
@@ -120,7 +127,7 @@ def _judge_command(gpu: ReplayGpu, job: SiteJobResult, view: ReplayView) -> Find
         f"{plural(job['steps'], 'step')}, from its own second pass ({_command_and_seed(view.record)})."
     )
     if 2 * sum(bool(other["wrong_steps"]) for other in compared) > len(compared):
-        return COMMAND_DIFFERS.error(f"{message} The command itself may not be deterministic.", repair=NO_REPAIR)
+        return COMMAND_VARIES.error(f"{message} The command itself may not be deterministic.")
     return COMMAND_DIFFERS.fail(message, measured=job["wrong_steps"], limit=0)
 
 

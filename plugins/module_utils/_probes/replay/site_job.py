@@ -6,6 +6,7 @@ command fails.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -22,6 +23,15 @@ _MOST_OUTPUT_BYTES = MIB
 _DIGEST_LINE = re.compile(r"^digest: *(\S.*)$", re.MULTILINE)
 _VERSIONS_LINE = re.compile(r"^versions: *(\S.*)$", re.MULTILINE)
 _HASH_ROUNDS = 100_000  # The command's digest is slow to compute and short, to hinder guessing a password in it.
+
+
+@functools.cache
+def _digest_of_words(words: str) -> str:
+    return hashlib.pbkdf2_hmac("sha256", words.encode(), b"fleetcheck", _HASH_ROUNDS, 4).hex()
+
+
+def digest_of_command(command: str | list[str]) -> str:
+    return _digest_of_words(json.dumps(command_words(command)))
 
 
 def _trouble_with(ended: CommandResult) -> str | None:
@@ -78,5 +88,4 @@ def run_site_job(command: str | list[str], uuids: Sequence[str], seed: int, time
 
     first = run_pass()
     second = first if all(map(_trouble_with, first)) else run_pass()
-    command_digest = hashlib.pbkdf2_hmac("sha256", json.dumps(words).encode(), b"fleetcheck", _HASH_ROUNDS, 4).hex()
-    return [_compare_passes(*passes, command_digest, node=uuids[0]) for passes in zip(first, second)]
+    return [_compare_passes(*passes, digest_of_command(command), node=uuids[0]) for passes in zip(first, second)]

@@ -112,8 +112,27 @@ def test_the_sites_command_is_compared_and_not_saved(tmp_path):
 
 def test_a_command_that_never_repeats_blames_no_gpu(node):
     assert checks(record("replay", node, command="echo digest: $$")) == [("replay.command", "error")]
-    alone = finding(record("replay", node, command="echo digest: $$", gpus=[0]), "replay.command_differs")
+    alone = finding(record("replay", node, command="echo digest: $$", gpus=[0]), "replay.command_varies")
     assert (alone["status"], alone["repair"]) == ("error", [])
+
+
+def test_only_the_same_command_clears_a_gpu_that_got_it_wrong(node, tmp_path):
+    diary, mended = Diary(tmp_path / "reports"), tmp_path / "mended"
+    job = f"[ $CUDA_VISIBLE_DEVICES = {node.gpus[0].uuid} -a ! -e {mended} ] && echo digest: $$ || echo digest: 1"
+
+    def status(command):
+        return diary.host({"gpu_replay": record("replay", node, command=command)})["status"]
+
+    assert (status(job), status("echo digest: 1")) == ("fail", "fail")
+    assert any("replay.command_differs" in path.read_text() for path in node.root.rglob("*.replay.json"))
+    mended.touch()
+    assert status(job) == "pass"
+
+
+def test_a_mended_command_clears_a_gpu_that_could_not_be_blamed(make_node, tmp_path):
+    node, diary = make_node(1), Diary(tmp_path / "reports")
+    for command, status in (("echo digest: $$", "error"), (None, "error"), ("echo digest: 1", "pass")):
+        assert diary.host({"gpu_replay": record("replay", node, command=command)})["status"] == status
 
 
 def test_a_gpu_on_which_the_command_stops_early_is_at_fault(node):
