@@ -89,6 +89,8 @@ def collect(path: str, wait_s: float, host_root: str, validation: str, answer_ma
         has_rebooted = folder.node_has_rebooted()
         why = "The node rebooted during the run." if has_rebooted else _KILLED
         events = _with_recovered_results(events, why, has_rebooted, host_root, validation)
+    if folder.is_cancelled():  # The job cannot say so itself if it had to be killed, or was about to end.
+        events.append({"event": "cancelled"})
     events = _with_new_journal_entries(events, host_root, validation)
     if not kept:
         folder.remove()
@@ -136,6 +138,8 @@ def cancel(host_root: str, run: str | None, check_mode: bool) -> list[int]:
         plan = folder.plan()
         if plan.get("host_root") == host_root and run in (None, plan.get("run")) and folder.is_working():
             pids.add(folder.running_pid())
+            if not check_mode:
+                folder.mark_cancelled()
     if not run:
         holder = lock.holder(host_root)
         if holder and process_name(holder) == processes.NAME:

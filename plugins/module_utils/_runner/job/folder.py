@@ -4,8 +4,9 @@
     code/        the code that the job runs
     process      the job's PID and identity; then a line "finished"
     events       the results so far, as one JSON object on each line
+    cancelled    an empty file, if `cancel` has found the job at work
 
-The last two files are filled with zero bytes at the start and then overwritten, so a full disk cannot lose the results.
+`process` and `events` are filled with zero bytes at the start and then overwritten, so a full disk cannot lose the results.
 """
 
 from __future__ import annotations
@@ -110,6 +111,13 @@ class JobFolder:
     def finish(self) -> None:
         self.add_event("done")
         self._append("process", _FINISHED)
+
+    def mark_cancelled(self) -> None:
+        with contextlib.suppress(OSError):
+            (self.path / "cancelled").touch()
+
+    def is_cancelled(self) -> bool:
+        return (self.path / "cancelled").exists()
 
     def is_working(self) -> bool:
         return bool(self.running_pid()) and _FINISHED not in self._read("process").decode().split()

@@ -107,7 +107,8 @@ def start(plan: JobPlan, code: Mapping[str, str]) -> Json:
             find_destination = bootstrap.function_under(str(folder.code), "._runner.job.work:wheelhouse_destination")
             if destination := find_destination(plan):
                 return {"wheelhouse_wanted_at": destination}
-        start_detached(folder, run_job, [str(folder.path)], leave_the_login)
+        with processes.stop_requests_held():  # Otherwise an early `cancel` would kill it, which looks like a crash.
+            start_detached(folder, run_job, [str(folder.path)], leave_the_login)
         unless_started.pop_all()
     return {
         "folder": str(folder.path),

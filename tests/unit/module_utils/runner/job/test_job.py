@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 
@@ -78,3 +79,19 @@ def test_cancel_leaves_a_process_that_merely_has_a_jobs_old_number(node):
 def test_an_answer_that_unpacks_too_large_is_refused():
     with pytest.raises(ValueError, match="Unterminated"):
         unpack(pack([{"text": "x" * 5000}]), most_bytes=1000)
+
+
+def test_a_job_that_is_cancelled_as_it_starts_says_so_and_is_not_taken_for_dead(node):
+    path = start(node, {"duration": "1h"})
+    assert control.cancel(str(node.root), None, check_mode=False)
+    events = unpack(control.collect(path, 0, str(node.root), "v")["events"])
+    assert {"event": "cancelled"} in events
+    assert {"event": "done"} in events
+
+
+def test_a_job_that_cancel_had_to_kill_counts_as_cancelled(node):
+    folder = JobFolder.create({"host_root": str(node.write().root)}, {})
+    with subprocess.Popen(["sleep", "60"]) as job:
+        folder.save_pid(job.pid)
+        assert control.cancel(str(node.root), None, check_mode=False) == [job.pid]
+    assert {"event": "cancelled"} in unpack(control.collect(str(folder.path), 0, str(node.root), "v")["events"])
