@@ -1,7 +1,9 @@
 ---
-# The last play of the playbooks onboard and patrol.
-- name: Admit or hold every GPU node, and only then fail the unfit
-  hosts: "{{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten }}"
+# The last plays of the playbooks onboard and patrol. Under gpu_fanout the hosts have their verdicts already.
+- name: Give every GPU node its verdict
+  hosts: >-
+    {{ '!all' if hostvars.localhost.gpu_way.fans_out | default(false)
+       else [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten }}
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
@@ -9,13 +11,21 @@
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate
         tasks_from: verdict
+        rolespec_validate: false
 
+- name: Admit or hold every GPU node, and only then fail the unfit
+  hosts: "{{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten }}"
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
     - name: Gate
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_gate
-        rolespec_validate: false  # The role checks its own settings. Ansible's check would add a task for each host.
+        tasks_from: gate
+        rolespec_validate: false
 
     - name: Enforce
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate
         tasks_from: enforce
+        rolespec_validate: false

@@ -35,6 +35,11 @@
     - name: Retest
       ansible.builtin.import_tasks: tasks/validate_held.yml
 
+    - name: Check the gate's settings
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_gate
+        tasks_from: plan
+
     - name: Gate
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_gate

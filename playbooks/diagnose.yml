@@ -2,7 +2,8 @@
 - name: Find the job's nodes
   # Fail if gpu_hosts matches no host. Ansible would skip the play and exit with 0.
   hosts: >-
-    {{ gpu_hosts | default('all') if query('ansible.builtin.inventory_hostnames', gpu_hosts | default('all'))
+    {{ gpu_hosts | default('all')
+       if query('ansible.builtin.inventory_hostnames', [gpu_hosts | default('all')] | flatten | join(','))
        else undef(hint='No host matches gpu_hosts. Name an inventory with -i.') }}
   gather_facts: false
   strategy: ansible.builtin.linear
@@ -31,12 +32,70 @@
         loop_var: gpu_diagnose_host
       changed_when: false
 
+# Each host's job is stored by now, so its plan has only passive probes.
+- name: Prepare the validation
+  hosts: "{{ (['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last }}"
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Plan
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: plan_all
+        rolespec_validate: false
+
+- name: Check the settings of the job's nodes
+  hosts: >-
+    {{ '!all' if hostvars.localhost.gpu_way.fans_out | default(false)
+       else (['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last }}
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Plan
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: plan
+        rolespec_validate: false
+
 - name: Look at the job, and judge its nodes
   hosts: "{{ (['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
-    - name: Diagnose
+    - name: Probe
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate
-        tasks_from: diagnose
+        tasks_from: probe_all
+        rolespec_validate: false
+
+    - name: Judge
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: fleet
+        rolespec_validate: false
+
+- name: Fail the unfit nodes
+  hosts: >-
+    {{ '!all' if hostvars.localhost.gpu_way.fans_out | default(false)
+       else (['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last }}
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Conclude
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: conclude
+        rolespec_validate: false
+
+- name: Fail the unfit nodes, under gpu_fanout
+  hosts: >-
+    {{ (['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last
+       if hostvars.localhost.gpu_way.fans_out | default(false) else '!all' }}
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Conclude
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: conclude_all
+        rolespec_validate: false

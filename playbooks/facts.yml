@@ -2,7 +2,8 @@
 - name: Collect GPU facts into an inventory
   # Fail if gpu_hosts matches no host. Ansible would skip the play and exit with 0.
   hosts: >-
-    {{ gpu_hosts | default('all') if query('ansible.builtin.inventory_hostnames', gpu_hosts | default('all'))
+    {{ gpu_hosts | default('all')
+       if query('ansible.builtin.inventory_hostnames', [gpu_hosts | default('all')] | flatten | join(','))
        else undef(hint='No host matches gpu_hosts. Name an inventory with -i.') }}
   gather_facts: false
   strategy: ansible.builtin.linear

@@ -1,5 +1,8 @@
 ---
-- name: Check the gate, and reserve the idle nodes
+- name: Check the gate
+  ansible.builtin.import_playbook: _plan_gate.yml
+
+- name: Reserve the idle nodes
   hosts: "{{ gpu_hosts | default('all') }}"
   gather_facts: false
   strategy: ansible.builtin.linear

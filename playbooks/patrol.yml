@@ -1,4 +1,7 @@
 ---
+- name: Check the gate
+  ansible.builtin.import_playbook: _plan_gate.yml
+
 - name: Choose and reserve the nodes whose turn it is
   hosts: "{{ gpu_hosts | default('all') }}"
   gather_facts: false

@@ -14,7 +14,9 @@
   ansible.builtin.import_playbook: _probe_and_judge.yml
 
 - name: Fail the unfit GPU nodes
-  hosts: "{{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten }}"
+  hosts: >-
+    {{ '!all' if hostvars.localhost.gpu_way.fans_out | default(false)
+       else [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten }}
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
@@ -22,4 +24,17 @@
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate
         tasks_from: conclude
+        rolespec_validate: false
+
+- name: Fail the unfit GPU nodes, under gpu_fanout
+  hosts: >-
+    {{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten
+       if hostvars.localhost.gpu_way.fans_out | default(false) else '!all' }}
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Conclude
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: conclude_all
         rolespec_validate: false

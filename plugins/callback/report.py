@@ -30,10 +30,12 @@ from ansible.template import Templar
 from ansible.utils.display import Display
 
 from ..module_utils._core.input import BadInput
+from ..module_utils._core.untyped import Json
 from ..plugin_utils._play import store
 from ..plugin_utils._play.action import OUT_OF_MEMORY
-from ..plugin_utils._play.ansible_adapter import host_result, matching_hosts, play_has_hosts, play_id
+from ..plugin_utils._play.ansible_adapter import host_result, matching_hosts, play_has_hosts, play_id, register
 from ..plugin_utils._play.command_line import skipped_task_error, why_nothing_ran
+from ..plugin_utils._play.host_results import HostResults, take_summary_of_ways
 from ..plugin_utils._play.listener import VALIDATING, ResultListener
 from ..plugin_utils._play.progress import ProgressTicker
 from ..plugin_utils._play.recording import Recording
@@ -49,9 +51,12 @@ _ROOT = Path(__file__).resolve().parents[2]
 _JOB_STARTING_STEPS = ("start", "start_round")
 # Once one of these tasks has begun, stop signals are caught, so that a stopped run can still cancel its jobs on the
 # nodes and write a partial report.
-_TASKS_TO_WIND_UP = (*VALIDATING, "plan_setup", "gate_plan_loads")
+_TASKS_TO_WIND_UP = (*VALIDATING, "plan_setup", "gate_plan_loads", "all_plan", "all_gate_plan_loads")
 # The tasks that need no earlier task of ours, so --start-at-task may begin with them.
 _FIRST_STEPS = (
+    "all_plan",
+    "all_gate_plan_loads",
+    "all_cancel",
     "plan",
     "plan_setup",
     "gate_plan",
@@ -111,6 +116,7 @@ class CallbackModule(CallbackBase):
         self.disabled = store.run_facts().callback_on
         store.RUN.write(replace(store.run_facts(), callback_on=True))
         self._listener, self._progress, self._signals = ResultListener(), ProgressTicker(_show), StopSignals()
+        self._host_results = HostResults()
         self._pid = os.getpid()
         self._play: Any = None
         self._play_is_targeted = False  # The current play's hosts have been added to the run.
@@ -129,6 +135,8 @@ class CallbackModule(CallbackBase):
         if _is_from_this_collection(play):
             self._saw_our_play = True
             self._our_play_had_hosts |= play_has_hosts(play)
+        else:
+            self._host_results.set_verdict_facts(play)
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
         name = _our_task_name(task)
@@ -137,6 +145,9 @@ class CallbackModule(CallbackBase):
             _exit_with_error(str(skipped_task_error(f"What comes before the task '{task.name}'")))
         if name in _TASKS_TO_WIND_UP:
             self._signals.catch()
+            self._host_results.set_verdict_facts(self._play)
+        if name in (*_JOB_STARTING_STEPS, "all_start"):
+            self._progress.start()
         if name:
             # Ansible is about to fork once for each host. gc.freeze() keeps each fork's garbage collector from writing
             # to the inherited objects, which would make the kernel copy all their memory pages.
@@ -146,9 +157,8 @@ class CallbackModule(CallbackBase):
         self._any_task_ran = True
         name = _our_task_name(task)
         if name in _JOB_STARTING_STEPS:
-            self._hosts_with_a_job.add(host.name)
             self._jobs_use_become |= task.become is True
-        if name in VALIDATING and not self._play_is_targeted:
+        if name in (*VALIDATING, "all_plan") and not self._play_is_targeted:
             self._play_is_targeted = True
             self._target_the_play(host, task)
 
@@ -170,7 +180,7 @@ class CallbackModule(CallbackBase):
             recording = Recording(variables, _warn, check_mode=bool(task_vars["ansible_check_mode"]))
         except BadInput as error:
             store.RUN.write(replace(store.run_facts(), cannot_record=str(error)))
-            if _our_task_name(task) != "plan":  # The plan step shows the error itself, and fails.
+            if _our_task_name(task) not in ("plan", "all_plan"):  # The plan step shows the error itself, and fails.
                 Display().warning(f"There will be no GPU report. {error}")
             return
         self._listener.recording = recording
@@ -191,22 +201,32 @@ class CallbackModule(CallbackBase):
     def _on_result(self, result: Any, went_wrong: bool) -> None:
         host, task, content = host_result(result)
         name = _our_task_name(task)
-        if name in ("plan", "plan_setup"):
-            self._progress.planned(host)
-        elif name == "repair_plan" and not went_wrong:
+        self._share_the_way(name, content)
+        try:
+            if name and (step := content.get("step_of_all")):
+                for each_host, its_result in self._host_results.take(self._play, step):
+                    self._note_result(each_host, step, its_result, bool(its_result.get("unreachable")))
+            else:
+                self._note_result(host, "plan" if name == "all_plan" and went_wrong else name, content, went_wrong)
+        except MemoryError:
+            _exit_with_error(OUT_OF_MEMORY)
+
+    def _share_the_way(self, name: str | None, content: Json) -> None:
+        """Tell the later plays whether the run fans out. A play's `hosts` can read only a named host's variables."""
+        if name in ("all_plan", "all_gate_plan_loads"):
+            register(self._play, "localhost", "gpu_way", {"fans_out": bool(content.get("fans_out"))})
+
+    def _note_result(self, host: str, name: str | None, content: Json, went_wrong: bool) -> None:
+        if name == "repair_plan" and not went_wrong:
             take_repair_lock()
         elif name in _JOB_STARTING_STEPS and content.get("expected_s") is not None:
-            self._progress.started(host, content["expected_s"])
+            self._hosts_with_a_job.add(host)
             # Compile the report's templates now, while the controller only waits for the probe jobs.
             compile_templates()
         elif name in (*_JOB_STARTING_STEPS, "collect", "collect_round", "cancel"):
             self._hosts_with_a_job.discard(host)
-            self._progress.finished(host)
         if name != "plan_setup":
-            try:
-                self._listener.result(host, name, content, went_wrong)
-            except MemoryError:
-                _exit_with_error(OUT_OF_MEMORY)
+            self._listener.result(host, name, content, went_wrong)
 
     def v2_runner_on_ok(self, result: Any) -> None:
         self._on_result(result, went_wrong=False)
@@ -218,7 +238,8 @@ class CallbackModule(CallbackBase):
         self._on_result(result, went_wrong=True)
 
     def v2_runner_on_skipped(self, result: Any) -> None:
-        host, task, _content = host_result(result)
+        host, task, content = host_result(result)
+        self._share_the_way(_our_task_name(task), content)
         if _our_task_name(task) in VALIDATING:
             self._listener.skipped(host)
 
@@ -252,13 +273,17 @@ class CallbackModule(CallbackBase):
     def _finish(self, partial: bool) -> str | None:
         """Write the report and show its summary. Return an error message if the report is incomplete, or else None."""
         self._progress.stop()
+        self._host_results.set_verdict_facts(self._play)
         self._listener.explain_missing_results()
+        ways = take_summary_of_ways()
         recording, self._listener.recording = self._listener.recording, None
         # Clear this run's shared state, as the same command may run another playbook next. If the disk is full, go on
         # to the report anyway.
         with contextlib.suppress(OSError):
             store.REPLACED.remove_all()
             store.MODULE_RUNS.remove_all()
+            store.PROGRESS.remove_all()
+            store.UNFIT_SO_FAR.remove_all()
             store.RUN.write(store.RunFacts(store.run_facts().id, callback_on=True))
         if recording is None:
             return None
@@ -269,5 +294,7 @@ class CallbackModule(CallbackBase):
             _, summary = recording.finish(partial)
         except MemoryError:
             return f"{OUT_OF_MEMORY} There is no report, but the results are in {recording.folder.path}."
+        if ways:
+            _show(ways)
         _show(summary)
         return recording.failure

@@ -21,6 +21,7 @@ options:
       plan_setup: Plan a job that only builds the workers' environment.
       conclude_setup: Print the lines for C(slurm.conf), once for all hosts.
       check_names: Refuse a value that a space has cut short, and warn of a misspelt variable.
+      list_rounds: List the probes that have rounds between nodes to run.
       plan_rounds: Plan the next rounds between nodes from the results so far.
       conclude_rounds: Make each host's record of the rounds.
       judge: Judge the hosts of the play as one fleet.
@@ -48,6 +49,16 @@ options:
       repair_sort: Read each host's repair settings and earlier repairs, and sort the hosts by scheduler.
       repair_choose: Choose the next step or retest of each held node.
       repair_conclude: Say what became of each held node.
+      all_plan: With C(gpu_fanout) set to V(clustershell), do the step V(plan) for all hosts.
+      all_gate_plan_loads: The same for V(gate_plan_loads).
+      all_verdict: The same for V(verdict).
+      all_ask_node: Do the node step V(ask_node) through ClusterShell, and list the hosts that are left to Ansible.
+      all_start: The same for V(start).
+      all_collect: The same for V(collect).
+      all_start_round: The same for V(start_round).
+      all_collect_round: The same for V(collect_round).
+      all_cancel: The same for V(cancel).
+      all_stop: The same for V(stop).
 notes:
   - This is a step of the collection's own roles and playbooks. Use those; this step's options and results may change.
 """

@@ -54,7 +54,7 @@ options:
     description: To collect, the result of starting the job.
     type: dict
   wait:
-    description: To collect, the most seconds that one call waits on the node.
+    description: To start or to collect, the most seconds that one call waits for the job to end.
     type: int
     default: 30
   host_root:
@@ -117,6 +117,16 @@ _STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts",
 _STEPS += ["try_scheduler", "reserve", "tell_scheduler", "evidence", "stop", "tell_after_stop", "look_up", "ask_node"]
 _STEPS += ["repair_find", "repair_ask", "repair_evidence", "repair_reserve", "repair_start", "repair_wait"]
 _STEPS += ["node_repair_status", "node_repair_step", "find_job"]
+
+
+def _start(module: AnsibleModule, plan: JobPlan, code: Json) -> None:
+    """With `wait`, a job that ends in time is collected too. If that answer is lost, the journal has the findings."""
+    result = launch.start(plan, code)
+    if module.params["wait"] and "folder" in result:
+        result |= control.collect(
+            result["folder"], module.params["wait"], plan["host_root"], plan["validation"], answer_may_be_lost=False
+        )
+    module.exit_json(changed=False, **result)
 
 
 def _return_facts(module: AnsibleModule, code: Json) -> None:
@@ -182,7 +192,7 @@ def main() -> None:
     code = params.pop("code")  # Otherwise Ansible would send the code back, as part of the result.
     try:
         if params["step"] == "start":
-            module.exit_json(changed=False, **launch.start(cast(JobPlan, unpack(params["plan"])[0]), unpack(code)[0]))
+            _start(module, cast(JobPlan, unpack(params["plan"])[0]), unpack(code)[0])
         elif params["step"] == "collect":
             job = params["job"]
             collected = control.collect(

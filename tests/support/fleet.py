@@ -20,6 +20,7 @@ class Fleet:
         self.root = Path(root)
         self.root.mkdir(parents=True, exist_ok=True)
         self.nodes, self.host_vars = {}, {}
+        self.other_hosts, self.extra_vars = {}, {}  # the variables of hosts that are no nodes, and -e for every run
         self.controller_python = sys.executable
         self.launcher = []  # a command that starts the playbook, such as nohup
         self.output = subprocess.PIPE
@@ -42,7 +43,7 @@ class Fleet:
             for name, node in self.nodes.items()
         }
         inventory = self.root / "hosts.yml"
-        inventory.write_text(yaml.safe_dump({"all": {"vars": self.vars, "hosts": hosts}}))
+        inventory.write_text(yaml.safe_dump({"all": {"vars": self.vars, "hosts": hosts | self.other_hosts}}))
         return inventory
 
     def start(self, playbook="validate", *arguments, **extra_vars):
@@ -54,7 +55,7 @@ class Fleet:
             name = f"fleetcheck.gpu.{playbook}"
         command = [self.controller_python, "-m", "ansible", "playbook", "-i", str(self.write()), name, *arguments]
         return subprocess.Popen(
-            [*self.launcher, *command, "-e", json.dumps(extra_vars)],
+            [*self.launcher, *command, "-e", json.dumps(self.extra_vars | extra_vars)],
             cwd=self.root,
             env=os.environ | self.environment,
             stdin=subprocess.DEVNULL,

@@ -31,6 +31,7 @@ ON_THE_CONTROLLER = [
     "_report",
     "_repair",
     "_alerts",
+    "_fanout",
     "_command",
     "_play",
 ]

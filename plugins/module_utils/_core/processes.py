@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import glob
+import os
 import signal
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,6 +62,18 @@ def stop_reason() -> str | None:
 def stop_if_asked() -> None:
     if reason := stop_reason():
         raise Problem(CANCELLED, reason)
+
+
+def terminate_descendants(pid: int) -> None:
+    """Send TERM to all processes below `pid`, such as the ssh client that one of Ansible's forks is waiting for."""
+    children: list[int] = []
+    for list_of_a_thread in glob.glob(f"/proc/{pid}/task/*/children"):
+        with contextlib.suppress(OSError):
+            children += map(int, Path(list_of_a_thread).read_text().split())
+    for child in children:
+        terminate_descendants(child)
+        with contextlib.suppress(OSError):
+            os.kill(child, signal.SIGTERM)
 
 
 def process_identity(pid: int) -> str | None:

@@ -23,6 +23,7 @@ from .locate import settings_path
 
 NAME = "fleetcheck-gpu"
 RUNTIME_PATH_VARIABLE = "gpu_runtime_path"
+ANSWER_PREFIX = f"{NAME} answer "  # It tells the answers of `fleetcheck-gpu step` from what a login prints.
 _ROOT_BIN_FOLDER = "usr/local/bin"
 _LARGEST_FILE_BYTES = 1 << 20
 # All users can read root's registry, and the settings may hold a secret. So the registry has only this many digits of

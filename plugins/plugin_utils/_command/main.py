@@ -99,6 +99,8 @@ def _parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     _add_settings_options(diagnose)
     _add_probe_options(diagnose)
 
+    commands.add_parser("step", help="Internal: answer a playbook that has gpu_fanout set to clustershell.")
+
     arguments = parser.parse_args(argv)
     if arguments.command == "hook":
         arguments.level = "prolog" if arguments.hook == "prolog" else "passive"
@@ -108,6 +110,11 @@ def _parse_arguments(argv: list[str] | None) -> argparse.Namespace:
 
 def _run(arguments: argparse.Namespace, installed_in: str | None, started: float) -> int:
     """Run the subcommand, and return the exit code."""
+    if arguments.command == "step":
+        from .step import run_step
+
+        run_step()
+        return 0
     prober = start_prober(arguments, installed_in, started)
     if arguments.command == "hook":
         from ...module_utils._runtime.launcher import STOP_THE_JOB

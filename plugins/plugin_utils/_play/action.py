@@ -7,7 +7,7 @@ returns the task's result.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 from ansible import context
 from ansible.utils.display import Display
@@ -19,6 +19,7 @@ from .ansible_adapter import AdaptedAction, TaskFailed, extra_vars_hidden, match
 from .command_line import refuse_a_late_start, refuse_cut_values
 
 OUT_OF_MEMORY = "The controller ran out of memory. Use fewer forks, or validate the fleet in parts (docs/scale.md)."
+_Action = TypeVar("_Action", bound="Action")
 
 
 class Action(AdaptedAction):
@@ -29,8 +30,7 @@ class Action(AdaptedAction):
 
     def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
-        self.task_vars = task_vars or {}
-        self.variables = Variables(self.task_vars, self.template, self.extra_names)
+        self._use_variables(task_vars or {})
         try:
             name = parse_choice(self.arguments.get("step"), "step", self.STEPS)
             refuse_cut_values(context.CLIARGS.get("extra_vars") or ())
@@ -43,6 +43,18 @@ class Action(AdaptedAction):
         if result.get("failed") and result.get("msg") and "exception" not in result:
             raise TaskFailed(result)
         return result
+
+    def _use_variables(self, task_vars: Json) -> None:
+        self.task_vars = task_vars
+        self.variables = Variables(task_vars, self.template, self.extra_names)
+
+    def for_host(self, host: str, action_class: type[_Action]) -> _Action:
+        """Return the action that this task would have on another host, for a step that runs once for all hosts."""
+        host_vars = task_variables(self.task, host)
+        host_vars["ansible_search_path"] = self.task_vars["ansible_search_path"]  # Lookups find their files by this.
+        action = self.copy_as(action_class, host_vars)
+        action._use_variables(host_vars)
+        return action
 
     @property
     def extra_names(self) -> Collection[str]:

@@ -9,14 +9,17 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from ansible.errors import AnsibleActionFail
 from ansible.playbook.block import Block
 from ansible.plugins.action import ActionBase
+from ansible.release import __version__ as ANSIBLE_VERSION
 from ansible.template import Templar
 
 from ...module_utils._core.untyped import Json
+
+_Action = TypeVar("_Action", bound=ActionBase)
 
 
 class AdaptedAction(ActionBase):
@@ -43,6 +46,12 @@ class AdaptedAction(ActionBase):
 
     def templar_for(self, variables: Json) -> Templar:
         return Templar(loader=self._loader, variables=variables)
+
+    def copy_as(self, action_class: type[_Action], variables: Json) -> _Action:
+        """Return an action of another class for the same task, whose templates use these variables."""
+        templar = self.templar_for(variables)
+        parts = (self._task, self._connection, self._play_context, self._loader, templar, self._shared_loader_obj)
+        return cast(_Action, action_class(*parts))
 
     def execute_module(self, task_vars: Json, name: str | None = None, arguments: Json | None = None) -> Json:
         """Run a module on the host. By default that is the task's own module, with the task's arguments."""
@@ -123,6 +132,25 @@ def task_variables(task: Any, host: str) -> Json:
     """Return the variables that a task would have on a host, with their templates not yet evaluated."""
     manager = task.get_variable_manager()
     return cast(Json, manager.get_vars(task.get_play(), manager._inventory.get_host(host), task))
+
+
+def _never_a_template(values: Json) -> Json:
+    """Before 2.19, Ansible evaluates the templates in any text that is not marked as unsafe."""
+    if tuple(map(int, ANSIBLE_VERSION.split(".")[:2])) >= (2, 19):
+        return values
+    from ansible.utils.unsafe_proxy import wrap_var
+
+    return cast(Json, wrap_var(values))
+
+
+def register(play: Any, host: str, name: str, result: Json) -> None:
+    """Set a host's variable, as the task keyword `register` does."""
+    play.get_variable_manager().set_nonpersistent_facts(host, {name: _never_a_template(result)})
+
+
+def set_facts(play: Any, host: str, facts: Json) -> None:
+    """Set a host's facts, in the fact cache too. Ansible never takes a fact for a template."""
+    play.get_variable_manager().set_host_facts(host, dict(facts))
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import time
 from collections.abc import Callable
 
 from ansible import constants
@@ -12,14 +13,18 @@ from ansible.errors import AnsibleConnectionFailure
 
 from ...module_utils._core.units import format_duration
 from ...module_utils._core.untyped import Json
+from ...module_utils._runner.job.packing import pack
+from ...module_utils._runner.job.plan import JobPlan
 from .action import Action
 from .memory import garbage_collector_paused
+from .shipment import packed_job_code
 from .signals import TimeLimitExceeded, time_limit
 
 # Only this many hosts keep an idle ssh connection, as each is a process of about 2 MB. The others log in again.
 KEPT_CONNECTIONS = 50
 # A node that loses power does not close its connection, and TCP would take two hours to notice.
-_KEEPALIVE = "-o ServerAliveInterval=10 -o ServerAliveCountMax=3"
+KEEPALIVE = "-o ServerAliveInterval=10 -o ServerAliveCountMax=3"
+PASSIVE_WAIT_S = 3  # A call that waits holds one of Ansible's few forks, so only this much is worth a saved call.
 _CLEANUP_LIMIT_S = 30
 _SSH_UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _MODULE = "fleetcheck.gpu.gpu_node_step"
@@ -35,8 +40,14 @@ def _control_persist_s(ssh_args: str) -> float | None:
     return sum(int(count) * _SSH_UNITS_S[unit] for count, unit in parts) or math.inf
 
 
+def needs_other_nodes(plan: JobPlan) -> bool:
+    """Whether the job must run at the same time as other nodes' jobs: in a round, or to watch a user's job."""
+    return "begun_s_ago" in plan or bool(plan.get("user_job"))
+
+
 class NodeAction(Action):
     NEEDS_CONNECTION = True
+    LONGEST_WAIT_S = 30  # the longest that one call waits on the node for a job to end
 
     def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
         self._vars = task_vars or {}
@@ -67,6 +78,14 @@ class NodeAction(Action):
             self.forget_remote_tmp()  # A reboot may have removed the folder.
         result.pop("invocation", None)
         return result
+
+    def start_job(self, limit_s: float, plan: JobPlan) -> Json:
+        """Ask the node to start the job. The result also has a passive job's events, unless that is slow."""
+        wait_s = PASSIVE_WAIT_S if plan["level"] == "passive" and plan["probes"] and not needs_other_nodes(plan) else 0
+        return self.call(limit_s + wait_s, step="start", plan=pack([plan]), code=packed_job_code(), wait=wait_s)
+
+    def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def copy_folder(self, source: str, destination: str, limit_s: float) -> Json:
         arguments = {"src": f"{source}/", "dest": f"{destination}/", "mode": "0644", "directory_mode": "0755"}
@@ -126,4 +145,4 @@ class NodeAction(Action):
         set_default("ssh_args", f"-o ControlMaster=auto -o ControlPersist={idle_s}s")
         # The keepalive options go last so that the user's own win: ssh takes an option's first value.
         for option in ("ssh_extra_args", "sftp_extra_args", "scp_extra_args"):
-            self.connection.set_option(option, f"{self.connection.get_option(option) or ''} {_KEEPALIVE}")
+            self.connection.set_option(option, f"{self.connection.get_option(option) or ''} {KEEPALIVE}")

@@ -27,7 +27,8 @@ from .shipment import packed_once, read_sources
 
 _PLUGINS = Path(CODE_PATH).parent
 _PACKAGE = "fleetcheck_command"
-_NOT_ON_A_NODE = tuple(f"{_PACKAGE}/plugin_utils/{name}/" for name in ("_play", "_alerts", "_store", "_report/page"))
+_CONTROLLER_ONLY = ("_play", "_fanout", "_alerts", "_store", "_report/page")
+_NOT_ON_A_NODE = tuple(f"{_PACKAGE}/plugin_utils/{name}/" for name in _CONTROLLER_ONLY)
 _ENTRY_SCRIPT_TEXT = f"""\
 import os, sys
 here = os.path.dirname(os.path.abspath(__file__))

@@ -8,8 +8,9 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from types import FrameType
+
+from ...module_utils._core.processes import terminate_descendants
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _DUPLICATE_SIGNAL_S = 1.0  # `timeout` and `sudo` can deliver one signal twice. A repeat within this time is ignored.
@@ -17,18 +18,6 @@ _DUPLICATE_SIGNAL_S = 1.0  # `timeout` and `sudo` can deliver one signal twice. 
 
 class TimeLimitExceeded(BaseException):
     """A call to a host took too long. Not an Exception, which Ansible's connection plugins would catch and retry."""
-
-
-def terminate_descendants(pid: int) -> None:
-    """Send TERM to all processes below `pid`, such as the ssh client that one of Ansible's forks is waiting for."""
-    try:
-        children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
-    except OSError:
-        return
-    for child in children:
-        terminate_descendants(child)
-        with contextlib.suppress(OSError):
-            os.kill(child, signal.SIGTERM)
 
 
 def _on_alarm(*_signal: object) -> None:

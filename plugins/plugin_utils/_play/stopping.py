@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ...module_utils._core.processes import terminate_descendants
 from .._gate.decision import GatedHost, decide_after_a_stop
 from .._gate.results import gate_summary
 from .._gate.settings import GateSettings
@@ -23,7 +24,6 @@ from .._settings.hostlists import fold_hosts
 from . import store
 from .listener import ResultListener
 from .recording import Recording
-from .signals import terminate_descendants
 from .steps.gate import store_batches, store_results
 from .steps.rounds import conclude_stopped_rounds
 from .validations import stored_events

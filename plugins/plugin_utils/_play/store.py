@@ -115,7 +115,11 @@ class StoreItem(Generic[T]):
 
     def read_all(self) -> list[T]:
         """Return the values of all keys, in no particular order."""
-        return [pickle.loads(path.read_bytes()) for path in (folder() / self.name).glob("*")]
+        values = []
+        for path in (folder() / self.name).glob("*"):
+            with contextlib.suppress(FileNotFoundError):  # Another fork may remove it meanwhile.
+                values.append(pickle.loads(path.read_bytes()))
+        return values
 
     def exists(self, key: str = "") -> bool:
         return self._path(key).exists()
@@ -156,6 +160,17 @@ class RunningJob(NamedTuple):
 class JobOutcome(NamedTuple):
     events: list[Json]
     sets_up: bool  # The node's Python environment was built, or in check mode would have been.
+
+
+class Progress(NamedTuple):
+    host: str
+    state: Literal["waiting", "running", "done"]
+    ends_at: float = 0  # when a running job should end
+
+
+class Way(NamedTuple):
+    host: str
+    why_ansible: str | None  # why the host goes Ansible's way; None if ClusterShell serves it
 
 
 class Judged(NamedTuple):
@@ -250,11 +265,19 @@ CODE: StoreItem[str] = StoreItem("code")  # packed code for the nodes, keyed by 
 
 # Keyed by host. An entry exists from just before the host's job is started until the job is known to have ended.
 RUNNING: StoreItem[RunningJob] = StoreItem("running")
+PROGRESS: StoreItem[Progress] = StoreItem("progress")
+UNFIT_SO_FAR: StoreItem[bool] = StoreItem("unfit-so-far")  # by its own results, before the fleet is judged
+
+# For the steps that serve all hosts in one task. All but the list are keyed by host.
+WAY: StoreItem[Way] = StoreItem("way")
+HOST_RESULT: StoreItem[Json] = StoreItem("host-result")
+HOSTS_WITH_A_RESULT: StoreItem[list[str]] = StoreItem("hosts-with-a-result")
 
 # Keyed by validation id.
 PLAN: StoreItem[Planned] = StoreItem("plan")
 JOB: StoreItem[Json] = StoreItem("job")  # the result of the call that started the job
 OUTCOME: StoreItem[JobOutcome] = StoreItem("outcome")
+DEFERRED_LATE: StoreItem[bool] = StoreItem("deferred-late")  # The host was deferred after its plan was made.
 PAST: StoreItem[Past | None] = StoreItem("past")
 JUDGED: StoreItem[Judged] = StoreItem("judged")  # from the latest judging of the fleet
 VERDICT: StoreItem[Verdict] = StoreItem("verdict")  # the host's final verdict, which later judging does not change
@@ -264,6 +287,7 @@ ROUND_ASSIGNMENTS: StoreItem[dict[str, RoundAssignment]] = StoreItem("round-assi
 ROUND_JOB: StoreItem[RoundJob] = StoreItem("round-job")  # exists until the job's results are collected
 ROUNDS_RECORDS: StoreItem[dict[str, Record]] = StoreItem("rounds-records")  # by probe, once its rounds have ended
 ROUNDS_CANCELLED: StoreItem[bool] = StoreItem("rounds-cancelled")
+ROUND_BATCH_HOSTS: StoreItem[list[str]] = StoreItem("round-batch-hosts")  # keyed by the name of a batch of this stage
 
 # The rounds between nodes, keyed by `probe_key`.
 DISCOVERY: StoreItem[Record] = StoreItem("discovery")  # the probe's record from the node's first job
@@ -315,6 +339,12 @@ HELD_NODES: StoreItem[HeldNodeListing] = StoreItem("held-nodes")  # by batch id
 REPAIRING: StoreItem[NodeRepair] = StoreItem("repairing")  # by host
 # By host: the id and revision of the repair that the callback last saved in the run's folder.
 REPAIR_SAVED: StoreItem[tuple[str, int]] = StoreItem("repair-saved")
+
+
+def goes_ansibles_way(host: str) -> bool:
+    """Whether a fan-out step has found that ClusterShell cannot serve the host."""
+    way = WAY.read(host)
+    return bool(way and way.why_ansible)
 
 
 def run_facts() -> RunFacts:

@@ -27,6 +27,7 @@ _BY_PREFIX = {
     "gpu_report_": ("dir", "label", "templates", "from", "keep"),
     "gpu_runtime_": ("install", "path", "wheelhouse", "cuda", "cublas", "nccl", "command", "hooks"),
     "gpu_evidence_": ("bug_report", "timeout", "max_size", "replace"),
+    "gpu_fanout": ("", "_gateways"),
     "gpu_hooks_": ("observe_only",),
     "gpu_patrol_": ("max_nodes", "every"),
     "gpu_repair_": ("steps", "max_nodes", "timeout", "power_cycle_command"),

@@ -1,7 +1,4 @@
 ---
-- name: Plan
-  ansible.builtin.import_tasks: plan.yml
-
 - name: Decide which hosts are fit  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
     step: gate_decide

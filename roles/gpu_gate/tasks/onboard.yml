@@ -1,10 +1,4 @@
 ---
-- name: Check the gate's settings
-  fleetcheck.gpu.gpu_controller_step:
-    step: gate_plan_loads
-  register: gpu_gate_plan
-  any_errors_fatal: true
-
 - name: Look up which hosts are known to have GPUs  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
     step: onboard_recall

@@ -10,6 +10,14 @@
     label: "{{ gpu_gate_batch.host }}"
   run_once: true
 
-- name: Ask the unknown hosts about their GPUs
+- name: List the unknown hosts, or ask them through ClusterShell  # noqa: run-once[task]
+  fleetcheck.gpu.gpu_controller_step:
+    step: all_ask_node
+  register: gpu_fanned_out
+  run_once: true
+
+- name: Ask the unknown hosts about their GPUs  # noqa: run-once[task]
   fleetcheck.gpu.gpu_node_step:
     step: ask_node
+  when: inventory_hostname in gpu_fanned_out.left | default([inventory_hostname])
+  run_once: "{{ gpu_fanned_out.left | default(none) == [] }}"

@@ -6,7 +6,7 @@
     events       the results so far, as one JSON object on each line
     cancelled    an empty file, if `cancel` has found the job at work
 
-`process` and `events` are filled with zero bytes at the start and then overwritten, so a full disk cannot lose the results.
+`process` and `events` start as zero bytes, which are then overwritten, so a full disk cannot lose the results.
 """
 
 from __future__ import annotations
@@ -135,6 +135,15 @@ class JobFolder:
 
     def events(self) -> list[Json]:
         return [json.loads(line) for line in self._read("events").split(b"\n")[:-1]]
+
+    def keep_only_results(self) -> None:
+        """Free the space of a job whose results were sent, but may have been lost. Its plan can hold secrets."""
+        with contextlib.suppress(OSError):
+            (self.path / "plan.json").unlink()
+            os.truncate(self.path / "events", len(self._read("events")))
+
+    def has_only_results(self) -> bool:
+        return (self.path / "events").exists() and not (self.path / "plan.json").exists()
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

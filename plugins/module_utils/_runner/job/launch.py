@@ -29,7 +29,7 @@ from ..._worker import bootstrap
 from .folder import JobFolder
 from .plan import JobPlan
 
-_UNCOLLECTED_KEPT_S = 8 * 86400
+_UNCOLLECTED_KEPT_S, _COLLECTED_KEPT_S = 8 * 86400, 1800
 _SYSTEMD_TIMEOUT_S = 10
 # This prefix takes a command out of the login session: systemd-run moves itself to a new scope, and then execs it.
 _OUTSIDE_THE_LOGIN = ["systemd-run", "--scope", "--quiet", "--collect", "--"]
@@ -54,13 +54,18 @@ def _wait_for_systemd_run(pid: int) -> None:
 def _remove_abandoned_folders() -> None:
     for folder in JobFolder.all():
         with contextlib.suppress(OSError):
-            if time.time() - folder.path.stat().st_mtime > _UNCOLLECTED_KEPT_S and not folder.running_pid():
+            kept_s = _COLLECTED_KEPT_S if folder.has_only_results() else _UNCOLLECTED_KEPT_S
+            if time.time() - folder.path.stat().st_mtime > kept_s and not folder.running_pid():
                 folder.remove()
+
+
+def _code_path(folder: JobFolder) -> str:
+    return str(folder.code) if folder.code.exists() else bootstrap.CODE_PATH
 
 
 def start_detached(folder: JobFolder, main: Callable[..., None], arguments: list[str], leave_the_login: bool) -> int:
     """Call a function of the folder's code in a process that outlives the ssh connection. Return its PID."""
-    command = bootstrap.command(sys.executable, main, *arguments, code_path=str(folder.code))
+    command = bootstrap.command(sys.executable, main, *arguments, code_path=_code_path(folder))
     if leave_the_login:
         command = _OUTSIDE_THE_LOGIN + command
     job = subprocess.Popen(
@@ -77,7 +82,7 @@ def start_detached(folder: JobFolder, main: Callable[..., None], arguments: list
 
 
 def start(plan: JobPlan, code: Mapping[str, str]) -> Json:
-    """Start the job, and return its `folder`.
+    """Start the job, and return its `folder`. The command fleetcheck-gpu has all the code itself, and gives none.
 
     If the job needs something first, start nothing and return one of these keys. The controller then calls again.
 
@@ -104,7 +109,7 @@ def start(plan: JobPlan, code: Mapping[str, str]) -> Json:
         folder = JobFolder.create(plan, code)
         unless_started.callback(folder.remove)
         if plan["runtime"]["carry_wheelhouse"]:
-            find_destination = bootstrap.function_under(str(folder.code), "._runner.job.work:wheelhouse_destination")
+            find_destination = bootstrap.function_under(_code_path(folder), "._runner.job.work:wheelhouse_destination")
             if destination := find_destination(plan):
                 return {"wheelhouse_wanted_at": destination}
         with processes.stop_requests_held():  # Otherwise an early `cancel` would kill it, which looks like a crash.

@@ -62,14 +62,19 @@ def recall_for_a_patrol(action: Action) -> Json:
     return _recall(action, history, in_a_patrol=True)
 
 
+def needs_asking(host: str) -> bool:
+    prior = store.PRIOR.read(host)
+    return bool(prior and prior.needs_asking)
+
+
 def ask_node(action: NodeAction) -> Json:
     """Ask a host whether it has GPUs and when it was last loaded, unless that is known already.
 
     This step never fails. A host that does not answer stays in the run, and the validation reports it as unreachable.
     """
-    prior, listed = store.PRIOR.read(action.host), store.LISTED.read(action.host)
-    if not (prior and prior.needs_asking):
+    if not needs_asking(action.host):
         return {}
+    prior, listed = store.PRIOR.require(action.host), store.LISTED.read(action.host)
     answer = None
     scheduler_knows_enough = listed and listed.has_gpus and not prior.needs_dates
     is_powered_down = listed and listed.is_asleep

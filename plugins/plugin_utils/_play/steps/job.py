@@ -5,24 +5,26 @@ In this file `job` is the result of the call that started the job. It has the ke
 
 from __future__ import annotations
 
+import functools
 import time
 from typing import cast
 
+from ....module_utils._core.finding import UNFIT
 from ....module_utils._core.problem import BUSY, CANCELLED, LOCKED, UnfinishedLoad, problem
 from ....module_utils._core.processes import CANCELLED_BY_SOMEONE
-from ....module_utils._core.units import MIB
+from ....module_utils._core.units import MIB, utc_now
 from ....module_utils._core.untyped import Json, from_json, to_json
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._runner.job.packing import pack, unpack
 from ....module_utils._runner.job.plan import JobPlan
 from ....module_utils._runtime.build import MAX_SETUP_S
+from ..._judge.verdict import judge_host
 from ..._runs.run import Obstacle, Turn
 from ..._settings.plan import read_host_root, read_reconnect_s
 from .. import store
 from ..command_line import PLAN_TASK, skipped_task_error
 from ..node_action import NodeAction
-from ..shipment import packed_job_code
-from ..validations import failure_event, with_arrival_time
+from ..validations import failure_event, stored_host, with_arrival_time
 from .command import command_with_content, note_refresh_result, note_stale_commands, plan_command
 from .plan import check_names
 
@@ -30,7 +32,7 @@ _PASSIVE_PROBES = [name for name, probe in PROBES.items() if "passive" in probe.
 _TOO_LATE = "its reservation would end before the load does (gpu_gate_reserve_for)"
 _LOAD_STOP_S = 5  # how long a load takes to stop
 _RETRY_PAUSE_S = 2.0
-_WAIT_S = 30  # the longest that one call waits on the node for a job to end or to stop
+_STOP_S = 30  # the longest that a node takes to stop a job
 # The shortest timeouts for the controller's first call to a host, and for each later call.
 _MIN_FIRST_ANSWER_S, _MIN_ANSWER_S = 45, 20
 _SETUP_ALLOWANCE_S = 1200  # ample time for a first run to install its libraries
@@ -54,8 +56,11 @@ def start_job(action: NodeAction) -> Json:
         plan["command"] = plan_command(action)
     job = _launch_within_reservation(action, plan)
     note_stale_commands(action.host, job)
-    serializable = {key: value for key, value in job.items() if key not in _NON_JSON_KEYS}
+    serializable = {key: value for key, value in job.items() if key not in (*_NON_JSON_KEYS, "events")}
+    if job.get("finished"):  # Store the results now, so that the progress line and a stopped run have them.
+        serializable["collected"] = _collect(action, plan, job)
     store.JOB.write(from_json(to_json(serializable)), plan["validation"])
+    job.pop("events", None)
     return job
 
 
@@ -82,8 +87,10 @@ def _launch_within_reservation(action: NodeAction, plan: JobPlan) -> Json:
 def launch_job(action: NodeAction, plan: JobPlan) -> Json:
     # Mark the probe job as running first, so that it is still cancelled if the run is stopped while the job starts.
     store.RUNNING.write(store.RunningJob(action.host, plan["validation"]), action.host)
+    store.PROGRESS.write(store.Progress(action.host, "running", time.time() + plan["expected_s"]), action.host)
     job = _start_on_the_node(action, plan)
     if "folder" not in job:
+        store.PROGRESS.write(store.Progress(action.host, "done"), action.host)
         store.RUNNING.remove(action.host)
     return job
 
@@ -101,12 +108,9 @@ def _start_on_the_node(action: NodeAction, plan: JobPlan) -> Json:
         plan["expected_s"] += plan["delay_s"]
         plan["deadline_s"] += plan["delay_s"]
     plan["login_stays"] = action.login_lasts(plan["expected_s"] + _SETUP_ALLOWANCE_S)
-
-    def start() -> Json:
-        return action.call(limit_s, step="start", plan=pack([plan]), code=packed_job_code())
-
+    start = functools.partial(action.start_job, limit_s, plan)
     result = start()
-    call_s = time.monotonic() - asked_at
+    call_s = result.get("call_s", time.monotonic() - asked_at)
     # On some nodes, logging out would kill the job. The ssh connection must then stay open until the job ends.
     if keeps_login := bool(result.get("login_must_stay")):
         action.keep_login(plan["deadline_s"] + plan["reconnect_s"])
@@ -152,7 +156,7 @@ def _wait_for_results(action: NodeAction, plan: JobPlan, job: Json) -> Json:
     silent_since, failed_calls, is_running = job["started"] + plan["expected_s"], 0, False
     while True:
         patience_s = silent_since + plan["reconnect_s"] - time.time()
-        wait_s = _WAIT_S if is_running or patience_s > 0 else 0
+        wait_s = action.LONGEST_WAIT_S if is_running or patience_s > 0 else 0
         answer = _ask_for_results(action, plan, job, wait_s, patience_s)
         if answer.get("finished"):
             if answer["kept"]:  # The node kept the results in case this answer was lost. A second call removes them.
@@ -167,7 +171,7 @@ def _wait_for_results(action: NodeAction, plan: JobPlan, job: Json) -> Json:
             failed_calls += 1
             if failed_calls > 1 and time.time() > silent_since + plan["reconnect_s"]:
                 return answer
-            time.sleep(_RETRY_PAUSE_S)
+            action.pause(_RETRY_PAUSE_S)
 
 
 def _events_in(action: NodeAction, job: Json, answer: Json) -> list[Json]:
@@ -187,7 +191,8 @@ def _events_in(action: NodeAction, job: Json, answer: Json) -> list[Json]:
 
 def await_events(action: NodeAction, plan: JobPlan, job: Json) -> list[Json]:
     """Wait for the probe job and return its events. If it did not start or was lost, they include a `problem`."""
-    answer = _wait_for_results(action, plan, job) if job.get("folder") else job
+    answer = _wait_for_results(action, plan, job) if job.get("folder") and not job.get("finished") else job
+    store.PROGRESS.write(store.Progress(action.host, "done"), action.host)
     if answer.get("finished"):
         store.RUNNING.remove(action.host)
     return _events_in(action, job, answer)
@@ -197,6 +202,10 @@ def collect_job(action: NodeAction) -> Json:
     plan = stored_job_plan(action)
     # If the task that starts the job failed before it stored a result, only its registered variable has the error.
     job = store.JOB.read(plan["validation"]) or action.arguments["job"]
+    return job.get("collected") or _collect(action, plan, job)
+
+
+def _collect(action: NodeAction, plan: JobPlan, job: Json) -> Json:
     events = await_events(action, plan, job)
     note_refresh_result(action.host, events)
     runtime = next((event["runtime"] for event in events if event["event"] == "runtime"), None)
@@ -265,6 +274,16 @@ def _is_discovery_record(event: Json) -> bool:
     return bool(probe and probe.spans_nodes)
 
 
+def _note_if_unfit(host: str, validation: str, events: list[Json]) -> None:
+    """Tell the progress line of a host that is unfit by its own results, with its waivers applied."""
+    store.UNFIT_SO_FAR.remove(host)
+    if any(event["event"] == "problem" or event.get("record", {}).get("status") in UNFIT for event in events):
+        judged = stored_host(validation)
+        judged.plan["probes"] = list(judged.records)  # The rounds between nodes are still to come.
+        if judge_host(judged, [], utc_now()[:10])["status"] in UNFIT:
+            store.UNFIT_SO_FAR.write(True, host)
+
+
 def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bool:
     """Store the probe job's events as the validation's outcome. Return whether the host turned out to be deferred."""
     validation, turn = plan["validation"], cast(Json, plan)["turn"]
@@ -284,13 +303,16 @@ def store_outcome(host: str, plan: JobPlan, job: Json, events: list[Json]) -> bo
     store.OUTCOME.write(store.JobOutcome(stamped, sets_up), validation)
     store.JUDGED.remove(validation)
     store.VERDICT.remove(validation)
-    return any(event["event"] == "deferred" for event in events)
+    _note_if_unfit(host, validation, stamped)
+    if is_deferred := any(event["event"] == "deferred" for event in events):
+        store.DEFERRED_LATE.write(True, validation)
+    return is_deferred
 
 
 def cancel_job(action: NodeAction) -> Json:
     """Stop this user's probe jobs on the node, whichever run started them. This is the step of the playbook cancel."""
     check_names(action)
-    limit_s = _WAIT_S + max(read_reconnect_s(action.variables), _MIN_FIRST_ANSWER_S)
+    limit_s = _STOP_S + max(read_reconnect_s(action.variables), _MIN_FIRST_ANSWER_S)
     return action.call(limit_s, step="cancel", host_root=read_host_root(action.variables))
 
 
@@ -299,7 +321,7 @@ def cancel_and_collect(action: NodeAction, plan: JobPlan, job: Json | None) -> l
 
     `job` is None if the run was stopped while the job was being started.
     """
-    limit_s = _WAIT_S + _MIN_FIRST_ANSWER_S
+    limit_s = _STOP_S + _MIN_FIRST_ANSWER_S
     if "stopped" not in action.call(limit_s, step="cancel", host_root=plan["host_root"], run=plan["run"]):
         return None
     if not (job and job.get("folder")):

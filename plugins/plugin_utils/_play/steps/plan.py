@@ -108,6 +108,7 @@ def _store_plan(action: Action, purpose: str) -> Json:
             saved["held_for"] = ""
     # The round trip through JSON drops Ansible's own types, so the plan equals one that is read back from a saved run.
     store.PLAN.write(store.Planned(action.host, from_json(to_json(saved)), reading), plan["validation"])
+    store.PROGRESS.write(store.Progress(action.host, "waiting"), action.host)
     return {"validation": plan["validation"], "probes_between_nodes": between_nodes}
 
 

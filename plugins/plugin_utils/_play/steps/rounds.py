@@ -82,19 +82,35 @@ def _has_record(validation: str, probe: str) -> bool:
     return probe in (store.ROUNDS_RECORDS.read(validation) or {})
 
 
-def _current_rounds(action: Action) -> _Rounds:
-    """Return the rounds of the probe that the role is now looping over, for the hosts whose plan has that probe."""
-    probe, validations = str(action.task_vars["gpu_validate_rounds_probe"]), {}
-    for host in map(str, action.task_vars["ansible_play_batch"]):
-        host_vars = action.raw_variables(host)
-        validation = validation_id(host, host_vars)
-        # Skip a host that is not being validated now. It may still have the id of an earlier, finished validation.
-        if not validation or _has_record(validation, probe):
+def _hosts_awaiting_rounds(action: Action) -> dict[str, dict[str, str]]:
+    """Return, for each probe whose rounds are still to end, the validation id of each host whose plan has it."""
+    by_probe: dict[str, dict[str, str]] = {probe: {} for probe in PLANNERS}
+    for host in action.batch_hosts:
+        if not (validation := validation_id(host, action.raw_variables(host))):
             continue
-        is_deferred = host_vars.get("gpu_validate_outcome", {}).get("deferred")
-        if probe in store.PLAN.require(validation).plan["probes"] and not is_deferred:
-            validations[host] = validation
-    return _Rounds(probe, validations)
+        for probe in by_probe.keys() & store.PLAN.require(validation).plan["probes"].keys():
+            # A host that is not being validated now may still have the id of an earlier, finished validation.
+            if not (_has_record(validation, probe) or store.DEFERRED_LATE.exists(validation)):
+                by_probe[probe][host] = validation
+    return {probe: validations for probe, validations in by_probe.items() if validations}
+
+
+def _current_rounds(action: Action) -> _Rounds:
+    """Return the rounds of the probe that the role is now looping over."""
+    probe = str(action.task_vars["gpu_validate_rounds_probe"])
+    return _Rounds(probe, _hosts_awaiting_rounds(action)[probe])
+
+
+def _fans_out(action: Action) -> bool:
+    return action.variables.flag("gpu_fans_out", False)
+
+
+def list_rounds(action: Action) -> Json:
+    """Return the probes that have rounds to run, and whether one host's tasks will do for all hosts."""
+    by_probe = _hosts_awaiting_rounds(action)
+    hosts = {host for validations in by_probe.values() for host in validations}
+    all_fan_out = _fans_out(action) and not any(map(store.goes_ansibles_way, hosts))
+    return {"probes": list(by_probe), "run_once": all_fan_out or not hosts}
 
 
 def _fit_hosts(action: Action, rounds: _Rounds) -> Iterator[str]:
@@ -131,6 +147,7 @@ def plan_rounds(action: Action) -> Json:
     pairings = [] if rounds.is_cancelled() else planner.next_pairings(progress.stage, batch_size)
     assignments: dict[str, dict[str, store.RoundAssignment]] = {}  # by host, then by batch
     for number, batch in enumerate(in_batches(pairings, batch_size)):
+        store.ROUND_BATCH_HOSTS.write(list(hosts_in(batch)), f"{progress.stage}-{number}")
         launch_s = progress.launch_s_per_host * len(hosts_in(batch))
         for host, assignment in planner.assignments(batch, launch_s).items():
             stored_assignment = store.RoundAssignment(rounds.probe, assignment, rounds.shared_validation)
@@ -139,7 +156,16 @@ def plan_rounds(action: Action) -> Json:
         store.ROUND_ASSIGNMENTS.write(by_batch, rounds.validations[host])
     progress.pairings += pairings
     store.ROUNDS_PROGRESS.write(progress, rounds.progress_key)
-    return {"batches": {host: list(by_batch) for host, by_batch in assignments.items()}}
+    batches = {host: list(by_batch) for host, by_batch in assignments.items()}
+    if _fans_out(action):  # This host's tasks then serve all hosts but those that go Ansible's way.
+        all_batches = list(dict.fromkeys(batch for names in batches.values() for batch in names))
+        batches = {host: names for host, names in batches.items() if store.goes_ansibles_way(host)}
+        batches[action.host] = all_batches
+    return {"batches": batches}
+
+
+def hosts_of_the_batch(action: Action) -> list[str]:
+    return store.ROUND_BATCH_HOSTS.require(action.task_vars["gpu_validate_rounds_batch"])
 
 
 def _job_plan(first_job: JobPlan, assignment: store.RoundAssignment) -> JobPlan:
@@ -165,6 +191,8 @@ def start_round(action: NodeAction) -> Json:
     job_plan["begun_s_ago"] = time.time() - store.JOB.require(validation)["started"]
     job = launch_job(action, job_plan)
     store.ROUND_JOB.write(store.RoundJob(assignment, job_plan, from_json(to_json(job))), validation)
+    if job.get("finished"):
+        collect_round(action)
     return {"expected_s": job.get("expected_s")}
 
 

@@ -1,0 +1,174 @@
+"""Gathers the calls that many threads make into waves, and runs each wave with ClusterShell (see run_wave.py)."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import os
+import queue
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from ...module_utils._core.input import BadInput
+from ...module_utils._core.processes import terminate_descendants
+from .shell_command import Access, Gateway, Reply, shell_command
+
+_WAVE_SCRIPT = os.path.join(os.path.dirname(__file__), "run_wave.py")
+_WAVE_SIZE = 25
+# On the controller, and on each gateway. A login takes much CPU, so with more at once some would time out.
+LOGINS_AT_ONCE = 2 * _WAVE_SIZE
+_GATHER_S = 0.2  # A wave that is not full starts once no call has come for this long.
+_GATEWAY_ALLOWANCE_S = 30  # A gateway counts as dead this long after its last command should have timed out.
+
+
+def require_clustershell() -> None:
+    if importlib.util.find_spec("ClusterShell") is None:
+        command = shlex.join([sys.executable, "-m", "pip", "install", "ClusterShell"])
+        raise BadInput(f"gpu_fanout needs ClusterShell, which this Python does not have. Run: {command}")
+
+
+class GatewayFailed(Exception):
+    """The last of a node's gateways has failed. `reply` has what the node had answered by then."""
+
+    def __init__(self, gateway: Gateway, reply: Reply) -> None:
+        super().__init__(f"Its gateway {gateway.name} has failed. {reply.text}".strip())
+        self.reply = reply
+
+
+@dataclass
+class _Call:
+    command: str
+    request: str
+    limit_s: float
+    reply: Reply = field(default_factory=Reply)
+    ended: threading.Event = field(default_factory=threading.Event)
+
+
+class _Route:
+    """The calls that go through one gateway, or with None those that the controller makes itself."""
+
+    def __init__(self, gateway: Gateway | None) -> None:
+        self._gateway = gateway
+        self._waiting: queue.Queue[_Call] = queue.Queue()
+        self._free_logins = threading.Semaphore(LOGINS_AT_ONCE)
+        threading.Thread(target=self._start_waves, daemon=True).start()
+
+    def run(self, call: _Call) -> Reply:
+        self._waiting.put(call)
+        call.ended.wait()
+        return call.reply
+
+    def _start_waves(self) -> None:
+        while True:
+            calls = [self._waiting.get()]
+            with contextlib.suppress(queue.Empty):
+                while len(calls) < _WAVE_SIZE:
+                    calls.append(self._waiting.get(timeout=_GATHER_S / len(calls)))
+            for _call in calls:
+                self._free_logins.acquire()
+            threading.Thread(target=self._run_wave, args=[calls], daemon=True).start()
+
+    def _run_wave(self, calls: list[_Call]) -> None:
+        error = ""
+        try:
+            error = self._run_clustershell(calls)
+        except (OSError, ValueError) as failure:
+            error = str(failure)
+        finally:
+            for call in calls:
+                if not call.ended.is_set():
+                    call.reply.add_line(error)
+                    self._end(call)
+
+    def _run_clustershell(self, calls: list[_Call]) -> str:
+        """Run the calls, and end each as soon as its command ends. Return the last line of ClusterShell's errors."""
+        by_label = {f"node{index}": call for index, call in enumerate(calls)}
+        commands = {label: [call.command, call.request] for label, call in by_label.items()}
+        wave = json.dumps({"gateway": self._gateway and self._gateway._asdict(), "commands": commands})
+        with (
+            tempfile.TemporaryFile("w+", errors="replace") as errors,
+            subprocess.Popen(
+                [sys.executable, _WAVE_SCRIPT], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True
+            ) as process,
+        ):
+            assert process.stdin
+            assert process.stdout
+            deadline = threading.Timer(max(call.limit_s for call in calls) + _GATEWAY_ALLOWANCE_S, _stop, [process])
+            deadline.daemon = True
+            deadline.start()
+            for call in calls:
+                call.reply.sent_at = time.monotonic()
+            with process.stdin:
+                process.stdin.write(wave)
+            for label, line in map(json.loads, process.stdout):
+                for call in [by_label[label]] if label in by_label else calls:
+                    self._note(call, line)
+            deadline.cancel()
+            errors.seek(0)
+            return errors.read().strip().rpartition("\n")[2]
+
+    def _note(self, call: _Call, line: str | None) -> None:
+        if call.ended.is_set():
+            return
+        if line is None:
+            self._end(call)
+            return
+        was_logging_in = not call.reply.logged_in
+        call.reply.add_line(line)
+        if was_logging_in and call.reply.logged_in:
+            self._free_logins.release()
+
+    def _end(self, call: _Call) -> None:
+        if not call.reply.logged_in:
+            self._free_logins.release()
+        call.ended.set()
+
+
+def _stop(process: subprocess.Popen[str]) -> None:
+    terminate_descendants(process.pid)
+    process.terminate()
+
+
+class Dispatcher:
+    """Many threads may use `call` at once."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._routes: dict[Gateway | None, _Route] = {}
+        self._call_counts: Counter[Gateway] = Counter()
+        self._failed_at: dict[Gateway, float] = defaultdict(float)
+
+    def _route(self, gateway: Gateway | None) -> _Route:
+        with self._lock:
+            if gateway not in self._routes:
+                self._routes[gateway] = _Route(gateway)
+            return self._routes[gateway]
+
+    def _gateways_in_order(self, gateways: tuple[Gateway, ...]) -> list[Gateway]:
+        """Put the least used gateway first, and those that have failed last."""
+        with self._lock:
+            ordered = sorted(gateways, key=lambda gateway: (self._failed_at[gateway], self._call_counts[gateway]))
+            self._call_counts[ordered[0]] += 1
+            return ordered
+
+    def call(self, access: Access, request: str, limit_s: float) -> Reply:
+        """Give `request` to the node's fleetcheck-gpu, and wait for its reply. Raises GatewayFailed."""
+        command = shell_command(access, limit_s)
+        if not access.gateways:
+            return self._route(None).run(_Call(command, request, limit_s))
+        for gateway in self._gateways_in_order(access.gateways):
+            reply = self._route(gateway).run(_Call(command, request, limit_s))
+            if reply.exit_code is not None or reply.is_cut_off:
+                return reply
+            with self._lock:
+                self._failed_at[gateway] = time.monotonic()
+            if reply.logged_in:  # The node may have acted on the request, so it must not get it twice.
+                break
+        raise GatewayFailed(gateway, reply)
