@@ -12,6 +12,7 @@ thousand  1,000 replayed nodes; only if it is named, as it takes a quarter of an
 from __future__ import annotations
 
 import contextlib
+import json
 import random
 import sys
 import tempfile
@@ -45,8 +46,9 @@ def fleet_of(hosts: int, gpus: int) -> Iterator[Fleet]:
         yield fleet
 
 
-def validate(fleet: Fleet) -> Cost:
-    command = [sys.executable, "-m", "ansible", "playbook", "-i", str(fleet.write()), "fleetcheck.gpu.validate"]
+def validate(fleet: Fleet, playbook: str = "validate") -> Cost:
+    command = [sys.executable, "-m", "ansible", "playbook", "-i", str(fleet.write()), f"fleetcheck.gpu.{playbook}"]
+    command += ["-e", json.dumps(fleet.extra_vars)]
     cost = isolated(measure, command, fleet.root, fleet.environment)
     verdicts = Counter(fleet.verdicts().values())
     if verdicts["pass"] + verdicts["warn"] != len(fleet.nodes):
@@ -124,7 +126,7 @@ def overlap(table: Table, hosts: int = 50) -> None:
     table.target(f"{hosts} hosts with a 60 s probe: wall time, s", cost.wall_s, "<=", 300)
 
 
-def rounds(table: Table, hosts: int = 100) -> None:
+def rounds(table: Table, hosts: int = 100, fanout: str = "ansible", most_s: float = 1) -> None:
     """Measure what the rounds add. Two ports in a hundred are slow enough to warn, so that there are retests."""
     racks: dict[str, str | None] = {f"node{number:04}": f"r{number // 32}" for number in range(hosts)}
     slow = random.Random(1).sample([(name, rail) for name in racks for rail in range(8)], hosts * 8 // 50)
@@ -135,7 +137,7 @@ def rounds(table: Table, hosts: int = 100) -> None:
         for played in (None, network):
             with fleet_of(hosts, 8) as fleet:
                 replay(original, fleet, played)
-                fleet.vars["gpu_validate_internode"] = bool(played)
+                fleet.vars |= {"gpu_validate_internode": bool(played), "gpu_fanout": fanout}
                 for name, rack in racks.items():
                     fleet.host_vars[name]["gpu_validate_rack"] = rack
                 costs.append(validate(fleet))
@@ -143,7 +145,7 @@ def rounds(table: Table, hosts: int = 100) -> None:
     table.note("CPU per host without the rounds, s", without.cpu_s / hosts)
     table.note("The reference work with the rounds, over without", with_rounds.reference_ms / without.reference_ms)
     table.note("Wall time that the rounds add, s", with_rounds.wall_s - without.wall_s)
-    table.target("CPU per host that the rounds add, s", (with_rounds.cpu_s - without.cpu_s) / hosts, "<=", 1)
+    table.target("CPU per host that the rounds add, s", (with_rounds.cpu_s - without.cpu_s) / hosts, "<=", most_s)
 
 
 def main(names: list[str]) -> int:

@@ -74,10 +74,17 @@
         tasks_from: fleet
         rolespec_validate: false
 
+    - name: Publish
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: publish
+        rolespec_validate: false
+
 - name: Fail the unfit nodes
   hosts: >-
-    {{ '!all' if hostvars.localhost.gpu_way.fans_out | default(false)
-       else (['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last }}
+    {{ [(['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last,
+        ('&gpu_found_unfit' if 'gpu_found_unfit' in groups else '!all')
+        if hostvars.localhost.gpu_way.fans_out | default(false) else []] | flatten }}
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
@@ -85,17 +92,4 @@
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate
         tasks_from: conclude
-        rolespec_validate: false
-
-- name: Fail the unfit nodes, under gpu_fanout
-  hosts: >-
-    {{ (['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last
-       if hostvars.localhost.gpu_way.fans_out | default(false) else '!all' }}
-  gather_facts: false
-  strategy: ansible.builtin.linear
-  tasks:
-    - name: Conclude
-      ansible.builtin.import_role:
-        name: fleetcheck.gpu.gpu_validate
-        tasks_from: conclude_all
         rolespec_validate: false

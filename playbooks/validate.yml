@@ -13,10 +13,22 @@
 - name: Probe and judge
   ansible.builtin.import_playbook: _probe_and_judge.yml
 
+- name: List the fit and the unfit GPU nodes
+  hosts: "{{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten }}"
+  gather_facts: false
+  strategy: ansible.builtin.linear
+  tasks:
+    - name: Publish
+      ansible.builtin.import_role:
+        name: fleetcheck.gpu.gpu_validate
+        tasks_from: publish
+        rolespec_validate: false
+
 - name: Fail the unfit GPU nodes
   hosts: >-
-    {{ '!all' if hostvars.localhost.gpu_way.fans_out | default(false)
-       else [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten }}
+    {{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else [],
+        ('&gpu_found_unfit' if 'gpu_found_unfit' in groups else '!all')
+        if hostvars.localhost.gpu_way.fans_out | default(false) else []] | flatten }}
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
@@ -24,17 +36,4 @@
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_validate
         tasks_from: conclude
-        rolespec_validate: false
-
-- name: Fail the unfit GPU nodes, under gpu_fanout
-  hosts: >-
-    {{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten
-       if hostvars.localhost.gpu_way.fans_out | default(false) else '!all' }}
-  gather_facts: false
-  strategy: ansible.builtin.linear
-  tasks:
-    - name: Conclude
-      ansible.builtin.import_role:
-        name: fleetcheck.gpu.gpu_validate
-        tasks_from: conclude_all
         rolespec_validate: false

@@ -1,4 +1,4 @@
-"""`gpu_fanout: clustershell` leans on how Ansible registers, fails hosts and ends plays, so this runs on each release."""
+"""`gpu_fanout: clustershell` leans on how Ansible registers results and fails hosts, so this runs on each release."""
 
 import json
 

@@ -28,7 +28,7 @@ def add_gateway(fleet, name):
     """Return the sshd, not yet started, of a new host that is in the inventory but is not validated."""
     sshd = Sshd(fleet.root / name)
     python = sshd.root / "python"
-    python.write_text(f'#!/bin/sh\necho $$ >>{sshd.root}/pids\nexec {shlex.quote(sys.executable)} "$@"\n')
+    python.write_text(f'#!/bin/sh\n{shlex.quote(sys.executable)} "$@"\ntimes >>{sshd.root}/times\n')
     python.chmod(0o755)
     own = {"ansible_python_interpreter": str(python)}
     fleet.other_hosts[name] = sshd.host_vars | own
@@ -36,10 +36,16 @@ def add_gateway(fleet, name):
     return sshd
 
 
+def gateway_cpu_s(sshd):
+    """The gateway's Python outlives its login, so the sshd's own figure lacks it."""
+    times = re.findall(r"(\d+)m([\d.]+)s", (sshd.root / "times").read_text())
+    return sshd.cpu_s() + sum(60 * int(minutes) + float(seconds) for minutes, seconds in times)
+
+
 def ways(output):
     """Return how many hosts went through ClusterShell, and the others' names by the reason that the summary gives."""
-    (served,) = re.findall(r"^Through ClusterShell: (\d+) host", output, re.MULTILINE)
-    return int(served), dict(re.findall(r"^  \d+ for (.*): (.*)$", output, re.MULTILINE))
+    (served,) = re.findall(r"^Through ClusterShell: ([\d,]+) host", output, re.MULTILINE)
+    return int(served.replace(",", "")), dict(re.findall(r"^  [\d,]+ for (.*): (.*)$", output, re.MULTILINE))
 
 
 def logins(sshd):

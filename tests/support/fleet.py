@@ -17,7 +17,7 @@ from tests.support.probes import BRIEF
 class Fleet:
     def __init__(self, root, sshd=None):
         """Without an sshd (tests/support/sshd.py) the connection is local."""
-        self.root = Path(root)
+        self.root, self.sshd = Path(root), sshd
         self.root.mkdir(parents=True, exist_ok=True)
         self.nodes, self.host_vars = {}, {}
         self.other_hosts, self.extra_vars = {}, {}  # the variables of hosts that are no nodes, and -e for every run

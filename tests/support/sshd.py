@@ -63,6 +63,11 @@ class Sshd:
             time.sleep(0.05)
         raise RuntimeError(f"sshd did not start: {(self.root / 'log').read_text()}")
 
+    def cpu_s(self):
+        """The CPU time of the logins that have ended, with all that they ran."""
+        fields = Path(f"/proc/{self._process.pid}/stat").read_text().rpartition(")")[2].split()
+        return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
     def _sessions(self, parent):
         for child in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
             with contextlib.suppress(OSError):

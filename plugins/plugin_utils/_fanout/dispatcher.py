@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import json
 import os
-import queue
 import shlex
 import subprocess
 import sys
@@ -24,7 +22,8 @@ _WAVE_SCRIPT = os.path.join(os.path.dirname(__file__), "run_wave.py")
 _WAVE_SIZE = 25
 # On the controller, and on each gateway. A login takes much CPU, so with more at once some would time out.
 LOGINS_AT_ONCE = 2 * _WAVE_SIZE
-_GATHER_S = 0.2  # A wave that is not full starts once no call has come for this long.
+# How long a wave that is not full waits for more calls. Starting one costs as much CPU as a login.
+_GATHER_S, _GATHER_WHILE_BUSY_S = 0.2, 2.0
 _GATEWAY_ALLOWANCE_S = 30  # A gateway counts as dead this long after its last command should have timed out.
 
 
@@ -56,24 +55,32 @@ class _Route:
 
     def __init__(self, gateway: Gateway | None) -> None:
         self._gateway = gateway
-        self._waiting: queue.Queue[_Call] = queue.Queue()
-        self._free_logins = threading.Semaphore(LOGINS_AT_ONCE)
+        self._changed = threading.Condition()
+        self._waiting: list[_Call] = []
+        self._login_count = 0  # the calls that have begun, and have neither logged in nor ended
         threading.Thread(target=self._start_waves, daemon=True).start()
 
     def run(self, call: _Call) -> Reply:
-        self._waiting.put(call)
+        with self._changed:
+            self._waiting.append(call)
+            self._changed.notify()
         call.ended.wait()
         return call.reply
 
     def _start_waves(self) -> None:
         while True:
-            calls = [self._waiting.get()]
-            with contextlib.suppress(queue.Empty):
-                while len(calls) < _WAVE_SIZE:
-                    calls.append(self._waiting.get(timeout=_GATHER_S / len(calls)))
-            for _call in calls:
-                self._free_logins.acquire()
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting and self._login_count + _WAVE_SIZE <= LOGINS_AT_ONCE)
+                gather_s = _GATHER_WHILE_BUSY_S if self._login_count else _GATHER_S
+                self._changed.wait_for(lambda: len(self._waiting) >= _WAVE_SIZE, gather_s)
+                calls, self._waiting = self._waiting[:_WAVE_SIZE], self._waiting[_WAVE_SIZE:]
+                self._login_count += len(calls)
             threading.Thread(target=self._run_wave, args=[calls], daemon=True).start()
+
+    def _end_login(self) -> None:
+        with self._changed:
+            self._login_count -= 1
+            self._changed.notify()
 
     def _run_wave(self, calls: list[_Call]) -> None:
         error = ""
@@ -123,11 +130,11 @@ class _Route:
         was_logging_in = not call.reply.logged_in
         call.reply.add_line(line)
         if was_logging_in and call.reply.logged_in:
-            self._free_logins.release()
+            self._end_login()
 
     def _end(self, call: _Call) -> None:
         if not call.reply.logged_in:
-            self._free_logins.release()
+            self._end_login()
         call.ended.set()
 
 

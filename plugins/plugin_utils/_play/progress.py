@@ -27,7 +27,7 @@ def progress_line(hosts: list[store.Progress]) -> str | None:
     if left_s < 1:
         outlook = "waiting for set-up or slow nodes"
     elif waiting:
-        outlook = f"about {format_duration(round(left_s))} left in this batch"
+        outlook = f"about {format_duration(round(left_s))} left for those that run"
     else:
         outlook = f"about {format_duration(round(left_s))} left"
     line = f"GPU probes: {counts}; {outlook}"

@@ -1,7 +1,4 @@
 ---
-- name: Publish
-  ansible.builtin.import_tasks: publish.yml
-
 # The verdict task sets large facts, and Ansible copies a host's facts for each later task. So it comes last, in
 # `always`, where it also runs for the hosts that were just failed.
 - name: Conclude
