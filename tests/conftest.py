@@ -13,6 +13,7 @@ from tests.support.sshd import SSHD, Sshd
 
 # These files each take minutes. They start first, so that no worker is left with one while the others are idle.
 LONGEST_FILES = (
+    "test_fanout_playbooks.py",
     "test_internode.py",
     "test_runtime_environments.py",
     "test_faults.py",

@@ -275,7 +275,8 @@ class CallbackModule(CallbackBase):
         self._progress.stop()
         self._host_results.set_verdict_facts(self._play)
         self._listener.explain_missing_results()
-        ways = take_summary_of_ways()
+        if ways := take_summary_of_ways():
+            _show(ways)
         recording, self._listener.recording = self._listener.recording, None
         # Clear this run's shared state, as the same command may run another playbook next. If the disk is full, go on
         # to the report anyway.
@@ -294,7 +295,5 @@ class CallbackModule(CallbackBase):
             _, summary = recording.finish(partial)
         except MemoryError:
             return f"{OUT_OF_MEMORY} There is no report, but the results are in {recording.folder.path}."
-        if ways:
-            _show(ways)
         _show(summary)
         return recording.failure

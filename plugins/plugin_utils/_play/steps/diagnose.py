@@ -14,6 +14,7 @@ from ....module_utils._core.untyped import Json
 from ..._gate.job_lookup import FoundJob, find_pods, find_slurm_job
 from ..._gate.settings import Cluster, read_cluster, read_node_name, read_scheduler
 from ..._report.text import shortened
+from ..._settings.fanout import uses_clustershell
 from ..._settings.hostlists import fold_hosts
 from ..._settings.job import Hosts, Pods, SlurmJob, UserJob, parse_job
 from .. import store
@@ -25,6 +26,7 @@ _NODES_THAT_ASK_NCCL = 4  # More than one, because a node that asks may be the o
 _LONGEST_LIST = 200
 # What it takes to plan and start one host's probes: the controller's CPU time, and the time of one fork's call.
 _START_CPU_S, _START_CALL_S = 0.4, 1.5
+_FANOUT_START_CPU_S = 0.15
 
 
 def _scheduler_of(job: SlurmJob | Pods) -> str:
@@ -45,14 +47,16 @@ def _cluster_and_hosts(action: Action, scheduler: str) -> tuple[Cluster, dict[st
     return clusters.pop(), {read_node_name(variables[host], host): host for host in (*unstated, *stated)}
 
 
-def _time_to_start_s(host_count: int) -> float:
+def _time_to_start_s(action: Action, host_count: int) -> float:
     """Return how long the first host must wait, for the last to have started too."""
+    if uses_clustershell(action.variables):
+        return _START_CALL_S + host_count * _FANOUT_START_CPU_S / len(os.sched_getaffinity(0))
     forks = int(context.CLIARGS.get("forks") or 5)
     by_cpu_s = (host_count - 1) * _START_CPU_S / min(forks, len(os.sched_getaffinity(0)))
     return max(by_cpu_s, (math.ceil(host_count / forks) - 1) * _START_CALL_S)
 
 
-def _store_job(found: FoundJob, hosts_by_node: dict[str, str]) -> Json:
+def _store_job(action: Action, found: FoundJob, hosts_by_node: dict[str, str]) -> Json:
     """Store the job for each of its hosts' plans. Return those hosts, and a name for their group.
 
     The name is new each time, because Ansible cannot take an earlier job's hosts out of a group.
@@ -65,7 +69,7 @@ def _store_job(found: FoundJob, hosts_by_node: dict[str, str]) -> Json:
             "If the scheduler has other names for the hosts, set gpu_gate_node_name."
         )
     asking_every = math.ceil(len(hosts) / _NODES_THAT_ASK_NCCL)
-    watch_at = time.time() + (0 if found.period else _time_to_start_s(len(hosts)))
+    watch_at = time.time() + (0 if found.period else _time_to_start_s(action, len(hosts)))
     for place, (node, host) in enumerate(hosts.items()):
         job: UserJob = {
             "title": found.title,
@@ -89,7 +93,7 @@ def read_job(action: Action) -> Json:
         hosts = {host: host for host in action.batch_hosts}
         if not hosts.keys() >= set(job.names):
             hosts = {read_node_name(action.variables_of(host), host): host for host in hosts} | hosts
-        return _store_job(found, hosts)
+        return _store_job(action, found, hosts)
     cluster, hosts_by_node = _cluster_and_hosts(action, _scheduler_of(job))
     store.JOB_LOOKUP.write(store.JobLookup(job, cluster, hosts_by_node))
     return {"scheduler_host": cluster.host}
@@ -98,4 +102,5 @@ def read_job(action: Action) -> Json:
 def find_job(action: NodeAction) -> Json:
     job, cluster, hosts_by_node = store.JOB_LOOKUP.require()
     run = functools.partial(run_on_cluster, action, cluster)
-    return _store_job(find_slurm_job(run, job) if isinstance(job, SlurmJob) else find_pods(run, job), hosts_by_node)
+    found = find_slurm_job(run, job) if isinstance(job, SlurmJob) else find_pods(run, job)
+    return _store_job(action, found, hosts_by_node)
