@@ -19,11 +19,10 @@ from ...module_utils._core.processes import terminate_descendants
 from .shell_command import Access, Gateway, Reply, shell_command
 
 _WAVE_SCRIPT = os.path.join(os.path.dirname(__file__), "run_wave.py")
+# A wave starts once at most one other is logging in from the same machine. With more, some logins would time out.
 _WAVE_SIZE = 25
-# On the controller, and on each gateway. A login takes much CPU, so with more at once some would time out.
-LOGINS_AT_ONCE = 2 * _WAVE_SIZE
-# How long a wave that is not full waits for more calls. Starting one costs as much CPU as a login.
-_GATHER_S, _GATHER_WHILE_BUSY_S = 0.2, 2.0
+# Starting a wave costs as much CPU as a login, so one that is not full waits for more calls: longer if others log in.
+_GATHER_S, _GATHER_IF_BUSY_S = 0.2, 5.0
 _GATEWAY_ALLOWANCE_S = 30  # A gateway counts as dead this long after its last command should have timed out.
 
 
@@ -50,37 +49,46 @@ class _Call:
     ended: threading.Event = field(default_factory=threading.Event)
 
 
+class _Logins:
+    """Counts, by gateway, the calls that have begun and have neither logged in nor ended."""
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()  # It also guards each route's waiting calls.
+        self.counts: Counter[Gateway | None] = Counter()
+
+
 class _Route:
     """The calls that go through one gateway, or with None those that the controller makes itself."""
 
-    def __init__(self, gateway: Gateway | None) -> None:
-        self._gateway = gateway
-        self._changed = threading.Condition()
+    def __init__(self, gateway: Gateway | None, logins: _Logins) -> None:
+        self._gateway, self._changed, self._logins = gateway, logins.changed, logins.counts
         self._waiting: list[_Call] = []
-        self._login_count = 0  # the calls that have begun, and have neither logged in nor ended
         threading.Thread(target=self._start_waves, daemon=True).start()
 
     def run(self, call: _Call) -> Reply:
         with self._changed:
             self._waiting.append(call)
-            self._changed.notify()
+            self._changed.notify_all()
         call.ended.wait()
         return call.reply
+
+    def _has_a_full_wave(self) -> bool:
+        return len(self._waiting) >= _WAVE_SIZE
 
     def _start_waves(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting and self._login_count + _WAVE_SIZE <= LOGINS_AT_ONCE)
-                gather_s = _GATHER_WHILE_BUSY_S if self._login_count else _GATHER_S
-                self._changed.wait_for(lambda: len(self._waiting) >= _WAVE_SIZE, gather_s)
+                self._changed.wait_for(lambda: self._waiting and self._logins[self._gateway] <= _WAVE_SIZE)
+                self._changed.wait_for(self._has_a_full_wave, _GATHER_S)
+                self._changed.wait_for(lambda: self._has_a_full_wave() or not self._logins.total(), _GATHER_IF_BUSY_S)
                 calls, self._waiting = self._waiting[:_WAVE_SIZE], self._waiting[_WAVE_SIZE:]
-                self._login_count += len(calls)
+                self._logins[self._gateway] += len(calls)
             threading.Thread(target=self._run_wave, args=[calls], daemon=True).start()
 
     def _end_login(self) -> None:
         with self._changed:
-            self._login_count -= 1
-            self._changed.notify()
+            self._logins[self._gateway] -= 1
+            self._changed.notify_all()
 
     def _run_wave(self, calls: list[_Call]) -> None:
         error = ""
@@ -148,6 +156,7 @@ class Dispatcher:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._logins = _Logins()
         self._routes: dict[Gateway | None, _Route] = {}
         self._call_counts: Counter[Gateway] = Counter()
         self._failed_at: dict[Gateway, float] = defaultdict(float)
@@ -155,7 +164,7 @@ class Dispatcher:
     def _route(self, gateway: Gateway | None) -> _Route:
         with self._lock:
             if gateway not in self._routes:
-                self._routes[gateway] = _Route(gateway)
+                self._routes[gateway] = _Route(gateway, self._logins)
             return self._routes[gateway]
 
     def _gateways_in_order(self, gateways: tuple[Gateway, ...]) -> list[Gateway]:

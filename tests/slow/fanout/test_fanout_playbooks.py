@@ -27,14 +27,17 @@ def fleet(tmp_path, sshd):
     return fleet
 
 
+def wording(finding):
+    """Ansible has several ways to introduce an error of ssh."""
+    return re.sub(r"[\d.]+", "N", finding["message"].rpartition("ssh: ")[2])
+
+
 def judged(fleet):
     """Return all of the report but the measurements and the times, which differ between any two runs."""
     report = fleet.report()
 
     def of_host(host):
-        findings = [
-            each | {"message": re.sub(r"[\d.]+", "N", each["message"]), "measured": None} for each in host["findings"]
-        ]
+        findings = [each | {"message": wording(each), "measured": None} for each in host["findings"]]
         records = {name: record["status"] for name, record in host["probes"].items()}
         gpus = [(gpu["uuid"], gpu["status"], gpu["tested"]) for gpu in host["gpus"]]
         return host["status"], findings, records, gpus, host["tested"], sorted(host)
