@@ -26,6 +26,7 @@ from benchmarks.common import Table, isolated
 from benchmarks.controller_meter import Cost, measure
 from benchmarks.network_model import Network
 from benchmarks.replay import replay
+from tests.support.fanout import ways
 from tests.support.fleet import Fleet
 from tests.support.sshd import Sshd
 
@@ -141,6 +142,8 @@ def rounds(table: Table, hosts: int = 100, fanout: str = "ansible", most_s: floa
                 for name, rack in racks.items():
                     fleet.host_vars[name]["gpu_validate_rack"] = rack
                 costs.append(validate(fleet))
+                if fanout == "clustershell" and ways((fleet.root / "output").read_text()) != (hosts, {}):
+                    raise SystemExit("Some hosts went Ansible's way.")
     without, with_rounds = costs
     table.note("CPU per host without the rounds, s", without.cpu_s / hosts)
     table.note("The reference work with the rounds, over without", with_rounds.reference_ms / without.reference_ms)

@@ -8,7 +8,7 @@
     - name: Plan
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_gate
-        tasks_from: plan_all
+        tasks_from: plan_loads_all
         rolespec_validate: false
 
 - name: Check the gate's settings of every host

@@ -1,9 +1,7 @@
 ---
 # One round of the playbook repair: each node gets one step and a retest, and the gate decides.
 - name: Repair, round {{ gpu_repair_round | default('') }}
-  hosts: "{{ gpu_repair_group if gpu_repair_group in groups else '!all' }}"
-  vars:
-    gpu_repair_group: gpu_repair_round_{{ gpu_repair_round | default('') }}
+  hosts: "{{ hostvars.localhost['gpu_repair_round_' ~ gpu_repair_round | default('')] | default('!all') }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:

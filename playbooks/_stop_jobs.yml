@@ -7,11 +7,12 @@
   tasks:
     - name: Cancel the probes through ClusterShell, if gpu_fanout says so  # noqa: run-once[task]
       fleetcheck.gpu.gpu_controller_step:
-        step: all_stop
-      register: gpu_fanned_out
+        step: stop_all
+      register: gpu_left_to_ansible
       run_once: true
+      ignore_errors: true  # Whatever goes wrong here, the next task must stop the loads.
 
     - name: Cancel the probes, and collect what they had found
       fleetcheck.gpu.gpu_node_step:
         step: stop
-      when: inventory_hostname in gpu_fanned_out.left | default([inventory_hostname])
+      when: inventory_hostname in gpu_left_to_ansible.hosts | default([inventory_hostname])

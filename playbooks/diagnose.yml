@@ -23,18 +23,16 @@
       register: gpu_diagnose_found
       run_once: true
 
-    - name: Group the job's hosts  # noqa: run-once[task]
-      ansible.builtin.add_host:
-        name: "{{ gpu_diagnose_host }}"
-        groups: "{{ gpu_diagnose_named.group | default(gpu_diagnose_found.group) }}"
-      loop: "{{ gpu_diagnose_named.hosts | default(gpu_diagnose_found.hosts) }}"
-      loop_control:
-        loop_var: gpu_diagnose_host
-      changed_when: false
+    - name: Name the job's hosts for the later plays  # noqa: run-once[task]
+      ansible.builtin.set_fact:
+        gpu_hosts_of_the_job: "{{ gpu_diagnose_named.hosts | default(gpu_diagnose_found.hosts) | join(',') }},"
+      delegate_to: "{{ hostvars.localhost.inventory_hostname }}"
+      delegate_facts: true
+      run_once: true
 
 # Each host's job is stored by now, so its plan has only passive probes.
 - name: Prepare the validation
-  hosts: "{{ (['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last }}"
+  hosts: "{{ hostvars.localhost.gpu_hosts_of_the_job | default('!all') }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
@@ -47,7 +45,7 @@
 - name: Check the settings of the job's nodes
   hosts: >-
     {{ '!all' if hostvars.localhost.gpu_way.fans_out | default(false)
-       else (['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last }}
+       else hostvars.localhost.gpu_hosts_of_the_job | default('!all') }}
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
@@ -58,7 +56,7 @@
         rolespec_validate: false
 
 - name: Look at the job, and judge its nodes
-  hosts: "{{ (['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last }}"
+  hosts: "{{ hostvars.localhost.gpu_hosts_of_the_job | default('!all') }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
@@ -82,9 +80,8 @@
 
 - name: Fail the unfit nodes
   hosts: >-
-    {{ [(['!all'] + groups | select('match', 'gpu_diagnosed_[0-9]{20}$') | sort) | last,
-        ('&gpu_found_unfit' if 'gpu_found_unfit' in groups else '!all')
-        if hostvars.localhost.gpu_way.fans_out | default(false) else []] | flatten }}
+    {{ hostvars.localhost.gpu_hosts_to_conclude if hostvars.localhost.gpu_way.fans_out | default(false)
+       else hostvars.localhost.gpu_hosts_of_the_job | default('!all') }}
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:

@@ -32,17 +32,16 @@
       register: gpu_repair_found
       run_once: true
 
-    - name: Group the held nodes  # noqa: run-once[task]
-      ansible.builtin.add_host:
-        name: "{{ gpu_repair_host }}"
-        groups: gpu_repair_round_0
-      loop: "{{ gpu_repair_found.results | default([]) | map(attribute='idle') | flatten }}"
-      loop_control:
-        loop_var: gpu_repair_host
-      changed_when: false
+    - name: Name the held nodes for the next play  # noqa: run-once[task]
+      ansible.builtin.set_fact:
+        gpu_repair_round_0: "{{ gpu_repair_found.results | default([]) | map(attribute='idle') | flatten | join(',') }},"
+      delegate_to: "{{ hostvars.localhost.inventory_hostname }}"
+      delegate_facts: true
+      when: gpu_repair_found.results | default([]) | map(attribute='idle') | flatten | length > 0
+      run_once: true
 
 - name: Look at the held nodes
-  hosts: "{{ 'gpu_repair_round_0' if 'gpu_repair_round_0' in groups else '!all' }}"
+  hosts: "{{ hostvars.localhost.gpu_repair_round_0 | default('!all') }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   vars:

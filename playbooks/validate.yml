@@ -26,9 +26,8 @@
 
 - name: Fail the unfit GPU nodes
   hosts: >-
-    {{ [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else [],
-        ('&gpu_found_unfit' if 'gpu_found_unfit' in groups else '!all')
-        if hostvars.localhost.gpu_way.fans_out | default(false) else []] | flatten }}
+    {{ hostvars.localhost.gpu_hosts_to_conclude if hostvars.localhost.gpu_way.fans_out | default(false)
+       else [gpu_hosts | default('all'), ['!gpu_left_out'] if 'gpu_left_out' in groups else []] | flatten }}
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:

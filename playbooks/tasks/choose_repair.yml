@@ -18,11 +18,10 @@
   ignore_errors: true
   ignore_unreachable: true
 
-- name: Group the nodes of the next round  # noqa: run-once[task]
-  ansible.builtin.add_host:
-    name: "{{ gpu_repair_host }}"
-    groups: "{{ gpu_repair_chosen.group }}"
-  loop: "{{ gpu_repair_chosen.next }}"
-  loop_control:
-    loop_var: gpu_repair_host
-  changed_when: false
+- name: Name the nodes of the next round  # noqa: run-once[task] var-naming[no-jinja]
+  ansible.builtin.set_fact:
+    "gpu_repair_round_{{ gpu_repair_round | int + 1 }}": "{{ gpu_repair_chosen.next | join(',') }},"
+  delegate_to: "{{ hostvars.localhost.inventory_hostname }}"
+  delegate_facts: true
+  when: gpu_repair_chosen.next | length > 0
+  run_once: true

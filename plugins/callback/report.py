@@ -35,7 +35,7 @@ from ..plugin_utils._play import store
 from ..plugin_utils._play.action import OUT_OF_MEMORY
 from ..plugin_utils._play.ansible_adapter import host_result, matching_hosts, play_has_hosts, play_id, register
 from ..plugin_utils._play.command_line import skipped_task_error, why_nothing_ran
-from ..plugin_utils._play.host_results import HostResults, take_summary_of_ways
+from ..plugin_utils._play.host_results import take_host_results, take_summary_of_ways
 from ..plugin_utils._play.listener import VALIDATING, ResultListener
 from ..plugin_utils._play.progress import ProgressTicker
 from ..plugin_utils._play.recording import Recording
@@ -51,12 +51,12 @@ _ROOT = Path(__file__).resolve().parents[2]
 _JOB_STARTING_STEPS = ("start", "start_round")
 # Once one of these tasks has begun, stop signals are caught, so that a stopped run can still cancel its jobs on the
 # nodes and write a partial report.
-_TASKS_TO_WIND_UP = (*VALIDATING, "plan_setup", "gate_plan_loads", "all_plan", "all_gate_plan_loads")
+_TASKS_TO_WIND_UP = (*VALIDATING, "plan_setup", "gate_plan_loads", "plan_all", "gate_plan_loads_all")
 # The tasks that need no earlier task of ours, so --start-at-task may begin with them.
 _FIRST_STEPS = (
-    "all_plan",
-    "all_gate_plan_loads",
-    "all_cancel",
+    "plan_all",
+    "gate_plan_loads_all",
+    "cancel_all",
     "plan",
     "plan_setup",
     "gate_plan",
@@ -116,7 +116,6 @@ class CallbackModule(CallbackBase):
         self.disabled = store.run_facts().callback_on
         store.RUN.write(replace(store.run_facts(), callback_on=True))
         self._listener, self._progress, self._signals = ResultListener(), ProgressTicker(_show), StopSignals()
-        self._host_results = HostResults()
         self._pid = os.getpid()
         self._play: Any = None
         self._play_is_targeted = False  # The current play's hosts have been added to the run.
@@ -135,8 +134,6 @@ class CallbackModule(CallbackBase):
         if _is_from_this_collection(play):
             self._saw_our_play = True
             self._our_play_had_hosts |= play_has_hosts(play)
-        else:
-            self._host_results.set_verdict_facts(play)
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
         name = _our_task_name(task)
@@ -145,8 +142,7 @@ class CallbackModule(CallbackBase):
             _exit_with_error(str(skipped_task_error(f"What comes before the task '{task.name}'")))
         if name in _TASKS_TO_WIND_UP:
             self._signals.catch()
-            self._host_results.set_verdict_facts(self._play)
-        if name in (*_JOB_STARTING_STEPS, "all_start"):
+        if name in (*_JOB_STARTING_STEPS, "start_all"):
             self._progress.start()
         if name:
             # Ansible is about to fork once for each host. gc.freeze() keeps each fork's garbage collector from writing
@@ -158,7 +154,7 @@ class CallbackModule(CallbackBase):
         name = _our_task_name(task)
         if name in _JOB_STARTING_STEPS:
             self._jobs_use_become |= task.become is True
-        if name in (*VALIDATING, "all_plan") and not self._play_is_targeted:
+        if name in (*VALIDATING, "plan_all") and not self._play_is_targeted:
             self._play_is_targeted = True
             self._target_the_play(host, task)
 
@@ -180,7 +176,7 @@ class CallbackModule(CallbackBase):
             recording = Recording(variables, _warn, check_mode=bool(task_vars["ansible_check_mode"]))
         except BadInput as error:
             store.RUN.write(replace(store.run_facts(), cannot_record=str(error)))
-            if _our_task_name(task) not in ("plan", "all_plan"):  # The plan step shows the error itself, and fails.
+            if _our_task_name(task) not in ("plan", "plan_all"):  # The plan step shows the error itself, and fails.
                 Display().warning(f"There will be no GPU report. {error}")
             return
         self._listener.recording = recording
@@ -203,17 +199,18 @@ class CallbackModule(CallbackBase):
         name = _our_task_name(task)
         self._share_the_way(name, content)
         try:
-            if name and (step := content.get("step_of_all")):
-                for each_host, its_result in self._host_results.take(self._play, step):
-                    self._note_result(each_host, step, its_result, bool(its_result.get("unreachable")))
+            if name and (step := content.get("ran_for_all_hosts")):
+                for each_host, its_result in take_host_results(self._play, step, self._listener.recording):
+                    went_wrong_there = bool(its_result.get("failed") or its_result.get("unreachable"))
+                    self._note_result(each_host, step, its_result, went_wrong_there)
             else:
-                self._note_result(host, "plan" if name == "all_plan" and went_wrong else name, content, went_wrong)
+                self._note_result(host, "plan" if name == "plan_all" and went_wrong else name, content, went_wrong)
         except MemoryError:
             _exit_with_error(OUT_OF_MEMORY)
 
     def _share_the_way(self, name: str | None, content: Json) -> None:
         """Tell the later plays whether the run fans out. A play's `hosts` can read only a named host's variables."""
-        if name in ("all_plan", "all_gate_plan_loads"):
+        if name in ("plan_all", "gate_plan_loads_all"):
             register(self._play, "localhost", "gpu_way", {"fans_out": bool(content.get("fans_out"))})
 
     def _note_result(self, host: str, name: str | None, content: Json, went_wrong: bool) -> None:
@@ -273,7 +270,6 @@ class CallbackModule(CallbackBase):
     def _finish(self, partial: bool) -> str | None:
         """Write the report and show its summary. Return an error message if the report is incomplete, or else None."""
         self._progress.stop()
-        self._host_results.set_verdict_facts(self._play)
         self._listener.explain_missing_results()
         if ways := take_summary_of_ways():
             _show(ways)

@@ -49,16 +49,17 @@ options:
       repair_sort: Read each host's repair settings and earlier repairs, and sort the hosts by scheduler.
       repair_choose: Choose the next step or retest of each held node.
       repair_conclude: Say what became of each held node.
-      all_plan: With C(gpu_fanout) set to V(clustershell), do the step V(plan) for all hosts.
-      all_gate_plan_loads: The same for V(gate_plan_loads).
-      all_verdict: The same for V(verdict).
-      all_ask_node: Do the node step V(ask_node) through ClusterShell, and list the hosts that are left to Ansible.
-      all_start: The same for V(start).
-      all_collect: The same for V(collect).
-      all_start_round: The same for V(start_round).
-      all_collect_round: The same for V(collect_round).
-      all_cancel: The same for V(cancel).
-      all_stop: The same for V(stop).
+      plan_all: With C(gpu_fanout) set to V(clustershell), do the step V(plan) for all hosts.
+      gate_plan_loads_all: The same for V(gate_plan_loads).
+      gate_plan_all: The same for V(gate_plan).
+      verdict_all: The same for V(verdict).
+      ask_node_all: Do the node step V(ask_node) through ClusterShell, and list the hosts that are left to Ansible.
+      start_all: The same for V(start).
+      collect_all: The same for V(collect).
+      start_round_all: The same for V(start_round).
+      collect_round_all: The same for V(collect_round).
+      cancel_all: The same for V(cancel).
+      stop_all: The same for V(stop).
 notes:
   - This is a step of the collection's own roles and playbooks. Use those; this step's options and results may change.
 """

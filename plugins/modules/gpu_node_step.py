@@ -168,7 +168,7 @@ def _cancel(module: AnsibleModule) -> None:
         stopped = control.cancel(module.params["host_root"], module.params["run"] or None, module.check_mode)
     except PermissionError:
         module.fail_json(msg="Another user's probe is loading this node. Cancel it as that user, or with become.")
-    module.exit_json(changed=bool(stopped), stopped=stopped)
+    module.exit_json(changed=bool(stopped), stopped=stopped, folders=control.folders_of_run(module.params["run"]))
 
 
 def main() -> None:

@@ -34,6 +34,7 @@ def test_facts_results_and_failed_hosts_are_as_by_ansibles_way(tmp_path, sshd):
     ]
     ended = fleet.play(plays)
     assert (ended.returncode, ways(ended.stdout)) == (2, (3, {"no command": "bare"})), ended.stdout
+    assert "PLAY [good]" in ended.stdout
     verdicts = {"bad": "fail", "good": "pass", "bare": "pass", "talks": "fail"}
     results, facts = (json.loads((tmp_path / f"{name}.json").read_text()) for name in SAVE["loop"])
     assert fleet.verdicts() == verdicts == {name: result["status"] for name, result in results.items()}

@@ -238,6 +238,7 @@ STARTS_PROCESSES = {
     "module_utils._runner.job.launch",  # the detached job, which must outlive its parent
     "plugin_utils._command.checking",  # forks the process that probes
     "plugin_utils._alerts.addresses",  # senders that get a secret on stdin, and are heard as each one ends
+    "plugin_utils._fanout.dispatcher",  # ClusterShell's waves, whose output is read as it comes
     "plugin_utils._play.stopping",  # the playbooks that wind a stopped run up, with their own handling of Ctrl-C
 }
 

@@ -64,16 +64,24 @@ def stop_if_asked() -> None:
         raise Problem(CANCELLED, reason)
 
 
-def terminate_descendants(pid: int) -> None:
-    """Send TERM to all processes below `pid`, such as the ssh client that one of Ansible's forks is waiting for."""
+def descendants(pid: int) -> list[int]:
+    """Return all processes below `pid`, each before its own children."""
     children: list[int] = []
     for list_of_a_thread in glob.glob(f"/proc/{pid}/task/*/children"):
         with contextlib.suppress(OSError):
             children += map(int, Path(list_of_a_thread).read_text().split())
-    for child in children:
-        terminate_descendants(child)
+    return [each for child in children for each in (child, *descendants(child))]
+
+
+def terminate(pids: list[int]) -> None:
+    for pid in pids:
         with contextlib.suppress(OSError):
-            os.kill(child, signal.SIGTERM)
+            os.kill(pid, signal.SIGTERM)
+
+
+def terminate_with_descendants(pid: int) -> None:
+    """Parents go first, so that none takes the death of its ssh client for a failure of the host."""
+    terminate([pid, *descendants(pid)])
 
 
 def process_identity(pid: int) -> str | None:

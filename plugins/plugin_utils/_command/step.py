@@ -23,11 +23,11 @@ from ...module_utils._worker.bootstrap import CODE_PATH
 
 
 def _collect(path: str, wait_s: float, host_root: str, validation: str) -> Json:
-    """A second call to remove the job's folder would cost a second login, so that is left to the node's next job."""
-    answer = control.collect(path, wait_s, host_root, validation)
-    if answer.get("kept") and (folder := JobFolder.open(path)):
+    """The answer can be lost with a gateway, and a call to confirm it would cost a login. So the results stay."""
+    answer = control.await_results(path, wait_s, host_root, validation)
+    if answer["finished"] and (folder := JobFolder.open(path)):
         folder.keep_only_results()
-    return answer | {"kept": False}
+    return answer
 
 
 def _answers(request: Json) -> Iterator[Json]:
@@ -46,7 +46,7 @@ def _answers(request: Json) -> Iterator[Json]:
         yield _collect(job["folder"], request["wait"], job["host_root"], job["validation"])
     elif step == "cancel":
         stopped = control.cancel(request["host_root"], request.get("run"), request["check_mode"])
-        yield {"changed": bool(stopped), "stopped": stopped}
+        yield {"changed": bool(stopped), "stopped": stopped, "folders": control.folders_of_run(request.get("run"))}
     else:
         yield dict(first_contact(request["host_root"]))
 

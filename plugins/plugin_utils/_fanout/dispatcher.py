@@ -15,7 +15,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from ...module_utils._core.input import BadInput
-from ...module_utils._core.processes import terminate_descendants
+from ...module_utils._core.processes import terminate_with_descendants
 from .shell_command import Access, Gateway, Reply, shell_command
 
 _WAVE_SCRIPT = os.path.join(os.path.dirname(__file__), "run_wave.py")
@@ -23,7 +23,7 @@ _WAVE_SCRIPT = os.path.join(os.path.dirname(__file__), "run_wave.py")
 _WAVE_SIZE = 25
 # Starting a wave costs as much CPU as a login, so one that is not full waits for more calls: longer if others log in.
 _GATHER_S, _GATHER_IF_BUSY_S = 0.2, 5.0
-_GATEWAY_ALLOWANCE_S = 30  # A gateway counts as dead this long after its last command should have timed out.
+_GATEWAY_ALLOWANCE_S = 30  # for a gateway to begin its commands, and to report those that have timed out
 
 
 def require_clustershell() -> None:
@@ -36,7 +36,7 @@ class GatewayFailed(Exception):
     """The last of a node's gateways has failed. `reply` has what the node had answered by then."""
 
     def __init__(self, gateway: Gateway, reply: Reply) -> None:
-        super().__init__(f"Its gateway {gateway.name} has failed. {reply.text}".strip())
+        super().__init__(f"Its gateway {gateway.name} has failed. {reply.text or 'It gave no answer.'}")
         self.reply = reply
 
 
@@ -83,7 +83,8 @@ class _Route:
                 self._changed.wait_for(lambda: self._has_a_full_wave() or not self._logins.total(), _GATHER_IF_BUSY_S)
                 calls, self._waiting = self._waiting[:_WAVE_SIZE], self._waiting[_WAVE_SIZE:]
                 self._logins[self._gateway] += len(calls)
-            threading.Thread(target=self._run_wave, args=[calls], daemon=True).start()
+            if calls:
+                threading.Thread(target=self._run_wave, args=[calls], daemon=True).start()
 
     def _end_login(self) -> None:
         with self._changed:
@@ -101,6 +102,16 @@ class _Route:
                 if not call.ended.is_set():
                     call.reply.add_line(error)
                     self._end(call)
+            if self._gateway and not any(call.reply.logged_in or call.reply.exit_code is not None for call in calls):
+                self._give_up_waiting_calls(calls[0].reply.text)
+
+    def _give_up_waiting_calls(self, error: str) -> None:
+        """The gateway has failed. Calls that wait for it would only keep their threads from other hosts."""
+        with self._changed:
+            calls, self._waiting = self._waiting, []
+        for call in calls:
+            call.reply.add_line(error)
+            call.ended.set()
 
     def _run_clustershell(self, calls: list[_Call]) -> str:
         """Run the calls, and end each as soon as its command ends. Return the last line of ClusterShell's errors."""
@@ -115,17 +126,20 @@ class _Route:
         ):
             assert process.stdin
             assert process.stdout
-            deadline = threading.Timer(max(call.limit_s for call in calls) + _GATEWAY_ALLOWANCE_S, _stop, [process])
-            deadline.daemon = True
-            deadline.start()
+            # Each command prints a line as it begins, so a gateway that gives none is not running them.
+            first_line = _stop_after(_GATEWAY_ALLOWANCE_S, process.pid)
+            last_line = _stop_after(max(call.limit_s for call in calls) + _GATEWAY_ALLOWANCE_S, process.pid)
             for call in calls:
                 call.reply.sent_at = time.monotonic()
             with process.stdin:
                 process.stdin.write(wave)
             for label, line in map(json.loads, process.stdout):
+                if label in by_label:
+                    first_line.cancel()
                 for call in [by_label[label]] if label in by_label else calls:
                     self._note(call, line)
-            deadline.cancel()
+            first_line.cancel()
+            last_line.cancel()
             errors.seek(0)
             return errors.read().strip().rpartition("\n")[2]
 
@@ -146,9 +160,11 @@ class _Route:
         call.ended.set()
 
 
-def _stop(process: subprocess.Popen[str]) -> None:
-    terminate_descendants(process.pid)
-    process.terminate()
+def _stop_after(seconds: float, pid: int) -> threading.Timer:
+    timer = threading.Timer(seconds, terminate_with_descendants, [pid])
+    timer.daemon = True
+    timer.start()
+    return timer
 
 
 class Dispatcher:

@@ -23,6 +23,7 @@ from ClusterShell.Worker.Exec import ExecClient, ExecWorker
 
 # ClusterShell runs one command, with one input, for all nodes. So each node's own command and input are lines of that
 # input, after the node's label (%h). They are picked out before ssh starts, so no node gets another's.
+# `read` takes the first line, and leaves the second on the standard input for ssh.
 _RUN_OWN_LINES = """sed -n 's/^%h //p' | { read -r command; eval "$command"; }"""
 
 

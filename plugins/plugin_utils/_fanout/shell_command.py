@@ -42,7 +42,7 @@ def _path_for_the_shell(path: str) -> str:
 def _script_for_the_node(command_path: str | None) -> str:
     paths = [command_path, f"{command_path}/{NAME}"] if command_path else []
     paths += [f"~/.local/bin/{NAME}", f"/usr/local/bin/{NAME}"]
-    # Root runs only a file that root owns.
+    # Root runs only a file that root owns. -O tests whether this user owns it.
     is_usable = '[ -f "$path" ] && [ -x "$path" ] && { [ -O "$path" ] || [ "$(id -u)" -gt 0 ]; }'
     candidates = " ".join(map(_path_for_the_shell, paths))
     return f'for path in {candidates}; do if {is_usable}; then exec "$path" step; fi; done; exit {NOT_FOUND}'
@@ -53,7 +53,7 @@ def shell_command(access: Access, limit_s: float) -> str:
     on_the_node = shlex.join([*access.sudo, "/bin/sh", "-c", _script_for_the_node(access.command_path)])
     ssh = shlex.join([*access.ssh, f"echo; echo {_LOGGED_IN}; {on_the_node}"])
     timed = f'timeout --foreground --kill-after=5 {math.ceil(limit_s)} {ssh}; printf "\\n{_EXIT_PREFIX}%s\\n" $?'
-    return f"{{ {timed}; }} 2>&1 | stdbuf -o0 head -c {MAX_OUTPUT_BYTES}"
+    return f"echo; {{ {timed}; }} 2>&1 | stdbuf -o0 head -c {MAX_OUTPUT_BYTES}"
 
 
 @dataclass

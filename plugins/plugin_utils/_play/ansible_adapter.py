@@ -145,7 +145,9 @@ def _never_a_template(values: Json) -> Json:
 
 def register(play: Any, host: str, name: str, result: Json) -> None:
     """Set a host's variable, as the task keyword `register` does."""
-    play.get_variable_manager().set_nonpersistent_facts(host, {name: _never_a_template(result)})
+    manager = play.get_variable_manager()
+    own_name = manager._inventory.get_host(host).name  # An inventory's 127.0.0.1 also stands for localhost.
+    manager.set_nonpersistent_facts(own_name, {name: _never_a_template(result)})
 
 
 def set_facts(play: Any, host: str, facts: Json) -> None:

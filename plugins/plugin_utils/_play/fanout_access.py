@@ -7,8 +7,10 @@ import shlex
 from typing import Any
 
 from ansible import constants, context
+from ansible.errors import AnsibleError
 from ansible.plugins.loader import become_loader, connection_loader
 
+from ...module_utils._core.input import BadInput
 from .._fanout.shell_command import Access, Gateway
 from .._settings.fanout import read_gateways, uses_clustershell
 from .._settings.variables import Variables
@@ -104,6 +106,12 @@ class AccessFinder:
 
     def access_to(self, host: Action) -> Access:
         """Raises NeedsAnsible."""
+        try:
+            return self._access_to(host)
+        except (AnsibleError, BadInput, ValueError):  # Ansible's own task says what is wrong, if it needs the setting.
+            raise NeedsAnsible("a setting of the login that cannot be read") from None
+
+    def _access_to(self, host: Action) -> Access:
         variables = host.variables
         if not uses_clustershell(variables):
             raise NeedsAnsible("gpu_fanout is ansible")

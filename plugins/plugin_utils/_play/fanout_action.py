@@ -6,7 +6,6 @@ The steps in steps/ cannot tell it from a NodeAction, so both ways to a node sha
 from __future__ import annotations
 
 import contextlib
-import re
 import threading
 import time
 from collections.abc import Iterator
@@ -25,7 +24,7 @@ from .validations import validation_id
 
 _SHORT_JOB_S = 30
 # What ssh says of a host that Ansible could not reach either. After any other failed login, Ansible tries its own.
-_HOST_IS_DOWN = re.compile(r"ssh: (connect to host|Could not resolve hostname) ")
+_HOST_IS_DOWN = "ssh: connect to host "
 _WHY_NOT_SERVED = {NOT_FOUND: "no command", WRONG_USE: "another release", SSH_FAILED: "ssh could not log in"}
 
 
@@ -36,8 +35,8 @@ class Fanout:
     Ansible's variables and templates are not made for threads, so a host gives the lock up only while it waits.
     """
 
-    can_fall_back: bool  # Whether a host that turns out to need Ansible can still go that way.
-    all_start_together: bool  # Whether every host has a thread at once, and none waits for Ansible to start it.
+    can_fall_back: bool = False  # Whether a host that turns out to need Ansible can still go that way.
+    all_start_together: bool = False  # Whether all hosts have a thread at once, and none is left to Ansible.
     dispatcher: Dispatcher = field(default_factory=Dispatcher)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -65,7 +64,7 @@ def _why_ansible_should_try(reply: Reply) -> str | None:
     """Return why the command cannot serve the host, or None if Ansible would fare no better."""
     if reply.is_cut_off or reply.exit_code == TIMED_OUT:
         return None
-    if reply.exit_code == SSH_FAILED and (reply.logged_in or _HOST_IS_DOWN.search(reply.text)):
+    if reply.exit_code == SSH_FAILED and (reply.logged_in or _HOST_IS_DOWN in reply.text):
         return None
     if reply.exit_code in _WHY_NOT_SERVED and (reply.logged_in or reply.exit_code == SSH_FAILED):
         return _WHY_NOT_SERVED[reply.exit_code]

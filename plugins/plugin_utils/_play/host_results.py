@@ -15,37 +15,32 @@ from .._report.text import shortened
 from .._settings.hostlists import fold_hosts
 from . import store
 from .ansible_adapter import register, set_facts
-from .memory import deduplicated
+from .recording import Recording
+from .validations import verdict_facts
 
 # The variable in which each step's own task registers its result.
-_REGISTERED_AS = {"plan": "gpu_validate_plan", "gate_plan_loads": "gpu_gate_plan", "verdict": "gpu_validate_result"}
+_REGISTERED_AS = {
+    "plan": "gpu_validate_plan",
+    "gate_plan_loads": "gpu_gate_plan",
+    "gate_plan": "gpu_gate_plan",
+    "verdict": "gpu_validate_result",
+}
 _LONGEST_LIST = 200
 
 
-class HostResults:
-    def __init__(self) -> None:
-        self._verdict_facts: dict[str, Json] = {}  # by host
-
-    def take(self, play: Any, step: str) -> Iterator[tuple[str, Json]]:
-        """Yield each host and its result of the step that has just run for all hosts."""
-        for host in store.HOSTS_WITH_A_RESULT.require():
-            result = store.HOST_RESULT.require(host)
-            if step == "verdict":
-                result = deduplicated(result)
-                self._verdict_facts[host] = result.get("ansible_facts", {})
-            elif "ansible_facts" in result:
-                set_facts(play, host, result["ansible_facts"])
-            if step in _REGISTERED_AS:
-                registered = {key: value for key, value in result.items() if key != "ansible_facts"}
-                register(play, host, _REGISTERED_AS[step], registered | {"failed": False})
-            yield host, result
-        store.HOST_RESULT.remove_all()
-
-    def set_verdict_facts(self, play: Any) -> None:
-        """Call this once our own tasks are over. The facts are large, and Ansible copies them for each later task."""
-        for host, facts in self._verdict_facts.items():
+def take_host_results(play: Any, step: str, recording: Recording | None) -> Iterator[tuple[str, Json]]:
+    """Register each host's result of the step that has just run for all hosts, set its facts, and yield both."""
+    for host in store.HOSTS_WITH_A_RESULT.require():
+        result = store.HOST_RESULT.require(host)
+        if step == "verdict" and recording and not recording.run.header["check_mode"]:
+            # These facts are large, so they share the run's records, and do not come as a copy in the result.
+            set_facts(play, host, verdict_facts(recording.run.hosts[host], result))
+        elif facts := result.pop("ansible_facts", None):
             set_facts(play, host, facts)
-        self._verdict_facts = {}
+        if step in _REGISTERED_AS:
+            register(play, host, _REGISTERED_AS[step], result | {"failed": False})
+        yield host, result
+    store.HOST_RESULT.remove_all()
 
 
 def take_summary_of_ways() -> str | None:

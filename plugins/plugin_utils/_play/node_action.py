@@ -15,6 +15,7 @@ from ...module_utils._core.units import format_duration
 from ...module_utils._core.untyped import Json
 from ...module_utils._runner.job.packing import pack
 from ...module_utils._runner.job.plan import JobPlan
+from .._settings.variables import Variables
 from .action import Action
 from .memory import garbage_collector_paused
 from .shipment import packed_job_code
@@ -51,6 +52,9 @@ class NodeAction(Action):
 
     def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
         self._vars = task_vars or {}
+        only_on = Variables(self._vars, self.template).get("gpu_only_on")
+        if only_on is not None and self._vars["inventory_hostname"] not in only_on:
+            return {"changed": False, "skipped": True}
         # Any Python will do, so Ansible's warning about the Python that it found on each host would only be noise.
         if constants.config.get_config_value("INTERPRETER_PYTHON", variables=self._vars) == "auto":
             self._vars["ansible_python_interpreter"] = "auto_silent"

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from types import FrameType
 
-from ...module_utils._core.processes import terminate_descendants
+from ...module_utils._core.processes import descendants, terminate, terminate_with_descendants
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _DUPLICATE_SIGNAL_S = 1.0  # `timeout` and `sudo` can deliver one signal twice. A repeat within this time is ignored.
@@ -21,7 +21,7 @@ class TimeLimitExceeded(BaseException):
 
 
 def _on_alarm(*_signal: object) -> None:
-    terminate_descendants(os.getpid())
+    terminate(descendants(os.getpid()))
     raise TimeLimitExceeded
 
 
@@ -82,8 +82,8 @@ class StopSignals:
             # End each fork's ssh client or module too. If left running, it would fetch a node's results and delete them
             # there, with no fork left to save them.
             for fork in multiprocessing.active_children():
-                terminate_descendants(fork.pid or 0)
-                fork.terminate()
+                if fork.pid:
+                    terminate_with_descendants(fork.pid)
             if not self._is_postponed:
                 raise KeyboardInterrupt
         elif number == signal.SIGINT and time.monotonic() - self._received_at > _DUPLICATE_SIGNAL_S:

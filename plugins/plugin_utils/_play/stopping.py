@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._core.processes import terminate_descendants
+from ...module_utils._core.processes import terminate_with_descendants
 from .._gate.decision import GatedHost, decide_after_a_stop
 from .._gate.results import gate_summary
 from .._gate.settings import GateSettings
@@ -87,8 +87,7 @@ def _run_playbook(name: str, arguments: list[str], timeout_s: float | None, warn
                 last_lines = log.read_text(errors="replace").strip().splitlines()[-_SHOWN_LOG_LINES:]
                 warn("\n".join(["Winding the run up has failed:", *last_lines]))
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
-            terminate_descendants(process.pid)
-            process.terminate()
+            terminate_with_descendants(process.pid)
 
 
 class StoppedRun:

@@ -276,6 +276,7 @@ HOSTS_WITH_A_RESULT: StoreItem[list[str]] = StoreItem("hosts-with-a-result")
 # Keyed by validation id.
 PLAN: StoreItem[Planned] = StoreItem("plan")
 JOB: StoreItem[Json] = StoreItem("job")  # the result of the call that started the job
+COLLECTED: StoreItem[Json] = StoreItem("collected")  # the result of the step `collect`, if that call collected too
 OUTCOME: StoreItem[JobOutcome] = StoreItem("outcome")
 DEFERRED_LATE: StoreItem[bool] = StoreItem("deferred-late")  # The host was deferred after its plan was made.
 PAST: StoreItem[Past | None] = StoreItem("past")

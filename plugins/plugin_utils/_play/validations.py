@@ -14,6 +14,7 @@ from ...module_utils._core.event_order import uptime_moment
 from ...module_utils._core.problem import TASK_FAILED, UNREACHABLE, problem
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
+from ...module_utils._probes.catalog import PROBES
 from .._gate.decision import GateVerdict
 from .._runs.run import Host, Run
 from .._settings.plan import without_secrets
@@ -97,6 +98,16 @@ def current_host(host: str, host_vars: Mapping[str, Any]) -> Host | None:
     """Return the host with its current results, and with its data from earlier runs and its verdict, once stored."""
     validation = validation_id(host, host_vars)
     return _host_from_events(validation, current_events(host, host_vars)) if validation else None
+
+
+def verdict_facts(host: Host, result: Mapping[str, Any]) -> Json:
+    """Return a host's facts. `result` is that of the step `verdict`."""
+    # Set the fact to null for a probe that gave no record, so that a cached record is not mistaken for this run's.
+    facts: Json = {PROBES[probe].fact: host.records.get(probe) for probe in host.plan["probes"]}
+    if host.info:
+        facts["gpu_info"] = host.info
+    facts["gpu_verdict"] = {"status": result["status"], "run": result["run"], "at": utc_now()}
+    return facts
 
 
 def gate_verdict_of(validation: str) -> GateVerdict | None:

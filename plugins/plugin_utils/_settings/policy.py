@@ -17,7 +17,7 @@ from ...module_utils._core.subject import KINDS, PART_KINDS, Subject, kind_noun
 from ...module_utils._core.threshold import limits_for, model_words
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.declarations import THRESHOLDS, all_checks, parse_thresholds
-from .names import PREFIX, SETTINGS, SPLITTABLE_SETTINGS, intended_name, misspelling_warnings
+from .names import PREFIX, REGISTERED, SETTINGS, SPLITTABLE_SETTINGS, intended_name, misspelling_warnings
 from .variables import Variables, as_list, as_mapping, ignore_warning, parse_structured
 
 MOST_WAIVERS = 1000
@@ -107,7 +107,6 @@ def parse_waivers(lists: Json) -> list[Waiver]:
 
 
 # The role's own tasks register variables such as gpu_validate_plan. These must not be taken for misspelt settings.
-_REGISTERED = ("plan", "job", "outcome", "result", "rounds", "rounds_probe", "rounds_batch", "tally")
 
 
 class Policy(TypedDict):
@@ -128,7 +127,7 @@ def _threshold_variables(variables: Variables, warn: Callable[[str], None]) -> J
             if key in values:
                 raise BadInput(f"{PREFIX}{key} is set twice, in different letter case.")
             values[key] = variables.get(name)
-        elif not (name.removeprefix(PREFIX) in SETTINGS + _REGISTERED or key.startswith(SPLITTABLE_SETTINGS)):
+        elif not (name.removeprefix(PREFIX) in SETTINGS + REGISTERED or key.startswith(SPLITTABLE_SETTINGS)):
             if (intended := intended_name(name)) and not intended.startswith(PREFIX):
                 warn(f"{name} has no effect. Did you mean {intended}?")
             elif nearest := difflib.get_close_matches(key, [*THRESHOLDS, *SETTINGS], n=1, cutoff=0.7):

@@ -1,7 +1,6 @@
 ---
-# With gpu_fanout, this also checks the gate's settings of every host.
-- name: Choose the way to the nodes  # noqa: run-once[task]
+- name: Check the gate's settings of all hosts at once  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
-    step: all_gate_plan_loads
-  register: gpu_way
+    step: gate_plan_all
+  when: gpu_way.fans_out | default(false)
   run_once: true

@@ -12,12 +12,12 @@
 
 - name: List the unknown hosts, or ask them through ClusterShell  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
-    step: all_ask_node
-  register: gpu_fanned_out
+    step: ask_node_all
+  register: gpu_left_to_ansible
   run_once: true
 
 - name: Ask the unknown hosts about their GPUs  # noqa: run-once[task]
   fleetcheck.gpu.gpu_node_step:
     step: ask_node
-  when: inventory_hostname in gpu_fanned_out.left | default([inventory_hostname])
-  run_once: "{{ gpu_fanned_out.left | default(none) == [] }}"
+  when: inventory_hostname in gpu_left_to_ansible.hosts | default([inventory_hostname])
+  run_once: "{{ gpu_left_to_ansible.hosts | default(none) == [] }}"

@@ -1,9 +1,9 @@
 ---
 - name: Start the round through ClusterShell  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
-    step: all_start_round
+    step: start_round_all
   when: gpu_fans_out | default(false)
-  register: gpu_fanned_out
+  register: gpu_left_to_ansible
   run_once: true
 
 # A node whose job fails must stay in the play, to get its verdict.
@@ -11,21 +11,21 @@
   fleetcheck.gpu.gpu_node_step:
     step: start_round
     validation: "{{ gpu_validate_plan.validation }}"
-  when: inventory_hostname in gpu_fanned_out.left | default([inventory_hostname])
+  when: inventory_hostname in gpu_left_to_ansible.hosts | default([inventory_hostname])
   ignore_errors: true
   ignore_unreachable: true
 
 - name: Wait for the round through ClusterShell  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
-    step: all_collect_round
+    step: collect_round_all
   when: gpu_fans_out | default(false)
-  register: gpu_fanned_out
+  register: gpu_left_to_ansible
   run_once: true
 
 - name: Wait for the round  # noqa: ignore-errors
   fleetcheck.gpu.gpu_node_step:
     step: collect_round
     validation: "{{ gpu_validate_plan.validation }}"
-  when: inventory_hostname in gpu_fanned_out.left | default([inventory_hostname])
+  when: inventory_hostname in gpu_left_to_ansible.hosts | default([inventory_hostname])
   ignore_errors: true
   ignore_unreachable: true

@@ -2,6 +2,6 @@
 # With gpu_fanout, this also plans every host's validation.
 - name: Choose the way to the nodes  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
-    step: all_plan
+    step: plan_all
   register: gpu_way
   run_once: true

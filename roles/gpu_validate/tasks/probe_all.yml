@@ -1,26 +1,29 @@
 ---
-# For the collection's playbooks. A step through ClusterShell lists the hosts that are `left` to the task after it.
-# If none is, run_once has Ansible skip that task once, and not once for each host.
+# For the collection's playbooks. A step through ClusterShell lists the hosts that are left to the task after it.
+# If none is, run_once has that task skipped once for all. `when` in place of gpu_only_on would register a host's skip
+# on all hosts.
 - name: Start the probes through ClusterShell  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
-    step: all_start
+    step: start_all
   when: gpu_way.fans_out | default(false)
-  register: gpu_fanned_out
+  register: gpu_left_to_ansible
   run_once: true
 
 - name: Start the others  # noqa: run-once[task]
   ansible.builtin.import_tasks: start.yml
-  when: inventory_hostname in gpu_fanned_out.left | default([inventory_hostname])
-  run_once: "{{ gpu_fanned_out.left | default(none) == [] }}"
+  vars:
+    gpu_only_on: "{{ gpu_left_to_ansible.hosts | default(none) }}"
+  run_once: "{{ gpu_left_to_ansible.hosts | default(none) == [] }}"
 
 - name: Wait for the probes through ClusterShell  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
-    step: all_collect
+    step: collect_all
   when: gpu_way.fans_out | default(false)
-  register: gpu_fanned_out
+  register: gpu_left_to_ansible
   run_once: true
 
 - name: Collect the others  # noqa: run-once[task]
   ansible.builtin.import_tasks: collect.yml
-  when: inventory_hostname in gpu_fanned_out.left | default([inventory_hostname])
-  run_once: "{{ gpu_fanned_out.left | default(none) == [] }}"
+  vars:
+    gpu_only_on: "{{ gpu_left_to_ansible.hosts | default(none) }}"
+  run_once: "{{ gpu_left_to_ansible.hosts | default(none) == [] }}"

@@ -13,12 +13,15 @@
       gpu_unfit_reasons: "{{ gpu_validate_tally.reasons }}"
   run_once: true
 
-# Under gpu_fanout all hosts have their verdicts by now, so only the unfit ones need tasks of their own.
-- name: Group the unfit hosts  # noqa: run-once[task]
-  ansible.builtin.add_host:
-    name: "{{ gpu_validate_unfit_host }}"
-    groups: gpu_found_unfit
-  loop: "{{ gpu_validate_tally.unfit if gpu_way.fans_out | default(false) else [] }}"
-  loop_control:
-    loop_var: gpu_validate_unfit_host
-  changed_when: false
+# Under gpu_fanout only the unfit hosts need tasks of their own, which fail them. One fit host joins them, because
+# Ansible ends the whole playbook if all hosts of a play fail.
+- name: Name the hosts for the last play  # noqa: run-once[task] var-naming[no-role-prefix]
+  ansible.builtin.set_fact:
+    gpu_hosts_to_conclude: "{{ (gpu_validate_tally.unfit + gpu_validate_tally.fit[:1]) | join(',') }},"
+  delegate_to: "{{ hostvars.localhost.inventory_hostname }}"
+  delegate_facts: true
+  when: gpu_way.fans_out | default(false)
+  run_once: true
+
+- name: Give the verdicts
+  ansible.builtin.import_tasks: verdict_all.yml

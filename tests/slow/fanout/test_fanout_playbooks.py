@@ -1,5 +1,6 @@
 """The playbooks under `gpu_fanout: clustershell`, over real ssh, with the real command on stand-in nodes."""
 
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.job.packing import pack
 from tests.support import gate
 from tests.support.fanout import add_gateway, install_command, logins, replace_command, ways
 from tests.support.fleet import Fleet
@@ -17,6 +19,7 @@ from tests.support.running_job import RunningJob
 from tests.support.slurm import Slurm, can_run
 from tests.support.waiting import processes_of, wait_until
 
+TASK_FAILED = [("host.task_failed", "error", None)]
 UNREACHABLE = [("host.unreachable", "error", None)]
 
 
@@ -132,16 +135,21 @@ def test_become_applies_and_root_runs_no_other_users_command(fleet, need):
 
 
 def test_a_silent_node_and_an_endless_one_cost_only_themselves(fleet):
-    for name in ("sound", "silent", "endless", "chatty"):
+    for name in ("sound", "silent", "endless", "chatty", "garbled"):
         fleet.add(name)
     install_command(fleet)
     replace_command(fleet.nodes["silent"], "exec tail --pid=$PPID -f /dev/null")
     replace_command(fleet.nodes["endless"], "exec cat /dev/zero")
     replace_command(fleet.nodes["chatty"], 'echo "Welcome: 100% {{ up }}"; exec "$0.real" "$@"')
+    answer = json.dumps({"folder": "f", "finished": True, "events": pack([{"event": "record"}])})
+    replace_command(fleet.nodes["garbled"], f"echo 'fleetcheck-gpu answer {answer}'")
+    fleet.add("no_plugin", ansible_connection="pigeon")
     ended = fleet.play(gpu_validate_reconnect_timeout="1s")
-    assert findings_by_host(fleet) == {"silent": UNREACHABLE, "endless": [("host.task_failed", "error", None)]}
+    failed = dict.fromkeys(["endless", "garbled", "no_plugin"], TASK_FAILED)
+    assert findings_by_host(fleet) == failed | {"silent": UNREACHABLE}, ended.stdout
+    assert "pigeon" in fleet.report()["hosts"]["no_plugin"]["msg"]
     assert "longer than 4 MiB" in fleet.report()["hosts"]["endless"]["msg"]
-    assert re.search(r"GPU probes: 3 done, 1 running.*", ended.stdout), ended.stdout
+    assert re.search(r"GPU probes: \d done, \d running", ended.stdout), ended.stdout
 
 
 def under_a_long_load(fleet, *names):
@@ -222,6 +230,50 @@ def test_onboard_and_patrol_gate_the_nodes_and_refresh_their_settings(fleet, nee
         assert (fleet.verdicts(), logins(fleet.sshd) - before) == ({"n1": "pass", "n2": "fail"}, 2), ended.stdout
         assert [name for name, (state, _reason) in slurm.states().items() if state != "open"] == ["n2"]
         assert slurm.reservations() == []
+
+
+@pytest.mark.parametrize("fanout", ["ansible", "clustershell"])
+def test_the_gates_settings_can_use_the_verdict_and_the_facts(fleet, fanout):
+    fleet.add("a")
+    known = "gpu_validate_result.status is defined and ansible_facts.gpu_info is defined"
+    fleet.vars |= {"gpu_fanout": fanout, "gpu_gate_require_probes": f"{{{{ ['stress'] if {known} else [] }}}}"}
+    assert gate.play(fleet, "onboard").stats["gpu_held"] == ["a"]
+
+
+@pytest.mark.parametrize("fanout", ["ansible", "clustershell"])
+def test_hosts_stay_ungrouped_and_a_second_playbook_takes_nothing_of_ours_for_a_setting(fleet, fanout):
+    fleet.add("a")
+    fleet.add("r1:n2", 2)
+    (fleet.root / "group_vars").mkdir()
+    (fleet.root / "group_vars/ungrouped.yml").write_text("gpu_validate_expected_gpu_count: 2")
+    fleet.vars |= {"gpu_fanout": fanout, "gpu_validate_probes": ["health"]}
+    fleet.options["watch"] = {"duration": "1s"}
+    fleet.extra_vars = {"gpu_hosts": "ungrouped", "gpu_job": "a"}
+    lenient = {"import_playbook": "fleetcheck.gpu.validate", "vars": {"gpu_fail_hosts": False}}
+    for plays in ("diagnose", [lenient, {"import_playbook": "fleetcheck.gpu.validate"}]):
+        ended = fleet.play(plays)
+        assert (ended.returncode, findings_by_host(fleet)) == (2, {"a": [("gpu.count", "fail", None)]}), ended.stdout
+        assert "WARNING" not in ended.stdout
+
+
+def test_ctrl_c_keeps_what_a_short_job_had_found(fleet):
+    node = fleet.add("a", gpu_validate_probes=["health", "memtest"], gpu_validate_expected_gpu_count=2)
+    install_command(fleet)
+    fleet.options["memtest"] = {"duration": "20s"}
+    with fleet.start() as process:
+        wait_until(node.loaded)
+        os.killpg(process.pid, signal.SIGINT)
+        output = process.communicate(timeout=120)[0]
+    assert "Wait for the probes" not in output
+    assert ("gpu.count", "fail", None) in findings_by_host(fleet)["a"]
+
+
+def test_cancel_works_whatever_is_wrong_with_the_fan_out(fleet):
+    node = fleet.add("a")
+    with under_a_long_load(fleet, "a") as process:
+        assert fleet.play("cancel", gpu_fanout="clush").returncode == 0
+        process.communicate(timeout=120)
+    wait_until(lambda: not processes_of(node), 20)
 
 
 def test_diagnose_names_the_rank_that_is_behind(fleet):

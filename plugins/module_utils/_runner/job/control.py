@@ -68,18 +68,13 @@ def _with_new_journal_entries(events: list[Json], host_root: str, validation: st
     return events
 
 
-def collect(path: str, wait_s: float, host_root: str, validation: str, answer_may_be_lost: bool = True) -> Json:
-    """Wait up to `wait_s` for the probe job in the folder `path` to finish. If it has, return its events, packed.
-
-    The folder is then removed, unless this call had to wait. The ssh connection may have died during the wait, which
-    would lose the events. In that case the result has `kept` set, and a second call removes the folder.
-    """
+def await_results(path: str, wait_s: float, host_root: str, validation: str) -> Json:
+    """Wait up to `wait_s` for the probe job in the folder `path` to finish. If it has, return its events, packed."""
     folder, deadline = JobFolder.open(path), time.monotonic() + wait_s
     if folder is None:
         events = _with_recovered_results([], "The job is gone: did the node reboot?", True, host_root, validation)
         events = _with_new_journal_entries(events, host_root, validation)
         return {"finished": True, "kept": False, "events": pack(events)}
-    kept = answer_may_be_lost and folder.is_working()
     while folder.is_working():
         if time.monotonic() >= deadline:
             return {"finished": False}
@@ -92,9 +87,29 @@ def collect(path: str, wait_s: float, host_root: str, validation: str, answer_ma
     if folder.is_cancelled():  # The job cannot say so itself if it had to be killed, or was about to end.
         events.append({"event": "cancelled"})
     events = _with_new_journal_entries(events, host_root, validation)
+    return {"finished": True, "kept": False, "events": pack(events)}
+
+
+def collect(path: str, wait_s: float, host_root: str, validation: str, answer_may_be_lost: bool = True) -> Json:
+    """Return what `await_results` does, and remove the folder of a finished job, unless this call had to wait.
+
+    The ssh connection may have died during the wait, which would lose the events. In that case the result has `kept`
+    set, and a second call removes the folder.
+    """
+    folder = JobFolder.open(path)
+    kept = bool(answer_may_be_lost and folder and folder.is_working())
+    answer = await_results(path, wait_s, host_root, validation)
+    if not (folder and answer["finished"]):
+        return answer
     if not kept:
         folder.remove()
-    return {"finished": True, "kept": kept, "events": pack(events)}
+    return answer | {"kept": kept}
+
+
+def folders_of_run(run: str | None) -> dict[str, str]:
+    """Return the folders of a run's probe jobs by validation id. A run that is stopped may not know them all yet."""
+    plans = {str(folder.path): folder.plan() for folder in JobFolder.all()}
+    return {plan["validation"]: path for path, plan in plans.items() if "validation" in plan and plan.get("run") == run}
 
 
 def _signal_and_wait(identities: dict[int, str | None], number: signal.Signals) -> None:

@@ -26,7 +26,8 @@ _NODES_THAT_ASK_NCCL = 4  # More than one, because a node that asks may be the o
 _LONGEST_LIST = 200
 # What it takes to plan and start one host's probes: the controller's CPU time, and the time of one fork's call.
 _START_CPU_S, _START_CALL_S = 0.4, 1.5
-_FANOUT_START_CPU_S = 0.15
+# Under gpu_fanout: a host's steps, which share one core; its login; and time for a few hosts that go Ansible's way.
+_FANOUT_STEP_S, _FANOUT_LOGIN_S, _FALLBACK_S = 0.03, 0.15, 5.0
 
 
 def _scheduler_of(job: SlurmJob | Pods) -> str:
@@ -49,18 +50,17 @@ def _cluster_and_hosts(action: Action, scheduler: str) -> tuple[Cluster, dict[st
 
 def _time_to_start_s(action: Action, host_count: int) -> float:
     """Return how long the first host must wait, for the last to have started too."""
-    if uses_clustershell(action.variables):
-        return _START_CALL_S + host_count * _FANOUT_START_CPU_S / len(os.sched_getaffinity(0))
     forks = int(context.CLIARGS.get("forks") or 5)
     by_cpu_s = (host_count - 1) * _START_CPU_S / min(forks, len(os.sched_getaffinity(0)))
-    return max(by_cpu_s, (math.ceil(host_count / forks) - 1) * _START_CALL_S)
+    by_ansible_s = max(by_cpu_s, (math.ceil(host_count / forks) - 1) * _START_CALL_S)
+    if not uses_clustershell(action.variables):
+        return by_ansible_s
+    per_host_s = _FANOUT_STEP_S + _FANOUT_LOGIN_S / len(os.sched_getaffinity(0))
+    return host_count * per_host_s + min(by_ansible_s, _FALLBACK_S)
 
 
 def _store_job(action: Action, found: FoundJob, hosts_by_node: dict[str, str]) -> Json:
-    """Store the job for each of its hosts' plans. Return those hosts, and a name for their group.
-
-    The name is new each time, because Ansible cannot take an earlier job's hosts out of a group.
-    """
+    """Store the job for each of its hosts' plans, and return those hosts."""
     hosts = {node: hosts_by_node[node] for node in found.nodes if node in hosts_by_node}
     left_out = shortened(fold_hosts(node for node in found.nodes if node not in hosts), _LONGEST_LIST)
     if not hosts:
@@ -82,7 +82,7 @@ def _store_job(action: Action, found: FoundJob, hosts_by_node: dict[str, str]) -
             "watch_at": watch_at,
         }
         store.USER_JOB.write(job, host)
-    return {"hosts": list(hosts.values()), "group": f"gpu_diagnosed_{time.monotonic_ns():020d}"}
+    return {"hosts": list(hosts.values())}
 
 
 def read_job(action: Action) -> Json:

@@ -26,6 +26,7 @@ from ..node_action import NodeAction
 from . import candidates, gate, job, plan, rounds, stop, verdict
 
 _HOSTS_AT_ONCE = 200  # Each has an ssh client on the controller or on a gateway.
+_NodeStep = Callable[[NodeAction], Json]
 _NOT_USED = f"{FANOUT} is not used, as {{}}. All hosts go Ansible's way."
 
 
@@ -53,7 +54,7 @@ def _can_fan_out(action: Action) -> bool:
 def _task_result(step: str, hosts: list[str]) -> Json:
     """Return the result of a task that has stored each of these hosts' result of `step` in store.HOST_RESULT."""
     store.HOSTS_WITH_A_RESULT.write(hosts)
-    return {"step_of_all": step}
+    return {"ran_for_all_hosts": step}
 
 
 def _for_each_host(action: Action, name: str, step: Callable[[Action], Json]) -> Json:
@@ -74,17 +75,21 @@ def plan_all(action: Action) -> Json:
     return _for_each_host(action, "plan", _plan_with_gateways) if _can_fan_out(action) else {"fans_out": False}
 
 
-def plan_all_gates(action: Action) -> Json:
+def plan_all_gates_and_loads(action: Action) -> Json:
     if not _can_fan_out(action):
         return {"fans_out": False}
     return _for_each_host(action, "gate_plan_loads", gate.plan_gate_and_loads)
 
 
+def plan_all_gates(action: Action) -> Json:
+    return _for_each_host(action, "gate_plan", gate.plan_gate)
+
+
 def give_all_verdicts(action: Action) -> Json:
-    return _for_each_host(action, "verdict", verdict.give_verdict)
+    return _for_each_host(action, "verdict", verdict.finalize_verdict)
 
 
-def _fan_out(action: Action, hosts: list[str], step: Callable[[NodeAction], Json], fanout: Fanout) -> dict[str, Json]:
+def _fan_out(action: Action, hosts: list[str], step: _NodeStep, fanout: Fanout) -> dict[str, Json]:
     """Run the step for each host that ClusterShell can serve. Return those hosts' results."""
     finder, results = AccessFinder(action), {}
 
@@ -94,10 +99,12 @@ def _fan_out(action: Action, hosts: list[str], step: Callable[[NodeAction], Json
                 node = action.for_host(host, FanoutAction)
                 node.fanout, node.access = fanout, finder.access_to(node)
                 results[host] = step(node)
-                store.WAY.write(store.Way(host, None), host)
-            except Exception as error:  # Ansible's own task will meet the same error, and fail only this host.
-                why = str(error) if isinstance(error, NeedsAnsible) else f"{type(error).__name__}: {error}"
-                store.WAY.write(store.Way(host, one_line(why)), host)
+            except NeedsAnsible as reason:
+                store.WAY.write(store.Way(host, one_line(str(reason))), host)
+                return
+            except Exception as error:  # As in a task of its own, an error costs only this host.
+                results[host] = _failure(error)
+            store.WAY.write(store.Way(host, None), host)
 
     with ThreadPoolExecutor(_HOSTS_AT_ONCE) as threads:
         served = [host for host in hosts if not store.goes_ansibles_way(host)]
@@ -106,58 +113,74 @@ def _fan_out(action: Action, hosts: list[str], step: Callable[[NodeAction], Json
     return {host: results[host] for host in hosts if host in results}
 
 
-def _fan_out_and_store(action: Action, hosts: list[str], name: str, step: Callable[[NodeAction], Json]) -> Json:
-    """Return the task's result, whose `left` has the hosts that go Ansible's way."""
-    fanout = Fanout(
-        can_fall_back=name in ("ask_node", "start"),
-        all_start_together=(
-            name == "start_round" and len(hosts) <= _HOSTS_AT_ONCE and not any(map(store.goes_ansibles_way, hosts))
-        ),
-    )
+def _failure(error: Exception) -> Json:
+    return {"failed": True, "msg": f"{type(error).__name__}: {error}"}
+
+
+def _fan_out_and_store(action: Action, hosts: list[str], name: str, step: _NodeStep, fanout: Fanout) -> Json:
+    """Return the task's result, whose `hosts` are those that are left to Ansible."""
     results = _fan_out(action, hosts, step, fanout)
     for host, result in results.items():
         store.HOST_RESULT.write(result, host)
-    return _task_result(name, list(results)) | {"left": [host for host in hosts if host not in results]}
+    return _task_result(name, list(results)) | {"hosts": [host for host in hosts if host not in results]}
+
+
+def _with_errors_as_findings(step: _NodeStep) -> _NodeStep:
+    """A failed task of a host's own reaches its verdict through a registered variable. Here the store must do that."""
+
+    def guarded(node: NodeAction) -> Json:
+        try:
+            return step(node)
+        except NeedsAnsible:
+            raise
+        except Exception as error:
+            store.JOB.write(_failure(error), node.arguments["validation"])
+            return job.collect_job(node)
+
+    return guarded
 
 
 def ask_nodes(action: Action) -> Json:
     hosts = list(filter(candidates.needs_asking, action.batch_hosts))
     if not (hosts and action.variables.get("gpu_way", {}).get("fans_out")):
-        return {"left": hosts}
-    return _fan_out_and_store(action, hosts, "ask_node", candidates.ask_node)
+        return {"hosts": hosts}
+    return _fan_out_and_store(action, hosts, "ask_node", candidates.ask_node, Fanout(can_fall_back=True))
 
 
 def start_jobs(action: Action) -> Json:
-    return _fan_out_and_store(action, action.batch_hosts, "start", job.start_job)
+    step = _with_errors_as_findings(job.start_job)
+    return _fan_out_and_store(action, action.batch_hosts, "start", step, Fanout(can_fall_back=True))
 
 
 def collect_jobs(action: Action) -> Json:
-    return _fan_out_and_store(action, action.batch_hosts, "collect", job.collect_job)
+    step = _with_errors_as_findings(job.collect_job)
+    return _fan_out_and_store(action, action.batch_hosts, "collect", step, Fanout())
 
 
 def start_rounds(action: Action) -> Json:
-    return _fan_out_and_store(action, rounds.hosts_of_the_batch(action), "start_round", rounds.start_round)
+    hosts = rounds.hosts_of_the_batch(action)
+    together = len(hosts) <= _HOSTS_AT_ONCE and not any(map(store.goes_ansibles_way, hosts))
+    return _fan_out_and_store(action, hosts, "start_round", rounds.start_round, Fanout(all_start_together=together))
 
 
 def collect_rounds(action: Action) -> Json:
-    return _fan_out_and_store(action, rounds.hosts_of_the_batch(action), "collect_round", rounds.collect_round)
+    hosts = rounds.hosts_of_the_batch(action)
+    return _fan_out_and_store(action, hosts, "collect_round", rounds.collect_round, Fanout())
 
 
-def _stop_where_possible(action: Action, step: Callable[[NodeAction], Json]) -> Json:
+def _stop_where_possible(action: Action, hosts: list[str], step: _NodeStep) -> Json:
     """Leave to Ansible every host where this does not work, for whatever reason: a load must be stopped."""
-    results = {}
-    if _can_fan_out(action):
-        results = _fan_out(action, action.batch_hosts, step, Fanout(can_fall_back=True, all_start_together=False))
+    results = _fan_out(action, hosts, step, Fanout(can_fall_back=True)) if hosts else {}
     done = {host for host, result in results.items() if not (result.get("failed") or result.get("unreachable"))}
     stopped = [host for host, result in results.items() if result.get("stopped")]
     if stopped:
         action.show(f"The probes were running on {fold_hosts(stopped)}.")
-    return {"changed": bool(stopped), "left": [host for host in action.batch_hosts if host not in done]}
+    return {"changed": bool(stopped), "hosts": [host for host in action.batch_hosts if host not in done]}
 
 
 def cancel_jobs(action: Action) -> Json:
-    return _stop_where_possible(action, job.cancel_job)
+    return _stop_where_possible(action, action.batch_hosts if _can_fan_out(action) else [], job.cancel_job)
 
 
 def stop_jobs(action: Action) -> Json:
-    return _stop_where_possible(action, stop.stop_job)
+    return _stop_where_possible(action, action.batch_hosts if _can_fan_out(action) else [], stop.stop_job)

@@ -56,11 +56,12 @@ def start_job(action: NodeAction) -> Json:
         plan["command"] = plan_command(action)
     job = _launch_within_reservation(action, plan)
     note_stale_commands(action.host, job)
-    serializable = {key: value for key, value in job.items() if key not in (*_NON_JSON_KEYS, "events")}
+    store.COLLECTED.remove(plan["validation"])
     if job.get("finished"):  # Store the results now, so that the progress line and a stopped run have them.
-        serializable["collected"] = _collect(action, plan, job)
+        store.COLLECTED.write(_collect(action, plan, job), plan["validation"])
+        del job["events"]
+    serializable = {key: value for key, value in job.items() if key not in _NON_JSON_KEYS}
     store.JOB.write(from_json(to_json(serializable)), plan["validation"])
-    job.pop("events", None)
     return job
 
 
@@ -202,7 +203,7 @@ def collect_job(action: NodeAction) -> Json:
     plan = stored_job_plan(action)
     # If the task that starts the job failed before it stored a result, only its registered variable has the error.
     job = store.JOB.read(plan["validation"]) or action.arguments["job"]
-    return job.get("collected") or _collect(action, plan, job)
+    return store.COLLECTED.read(plan["validation"]) or _collect(action, plan, job)
 
 
 def _collect(action: NodeAction, plan: JobPlan, job: Json) -> Json:
@@ -319,12 +320,15 @@ def cancel_job(action: NodeAction) -> Json:
 def cancel_and_collect(action: NodeAction, plan: JobPlan, job: Json | None) -> list[Json] | None:
     """Stop this run's job on the node and return its events so far, or return None if the job may still be running.
 
-    `job` is None if the run was stopped while the job was being started.
+    `job` is None if the run was stopped before the call that starts the job had returned.
     """
     limit_s = _STOP_S + _MIN_FIRST_ANSWER_S
-    if "stopped" not in action.call(limit_s, step="cancel", host_root=plan["host_root"], run=plan["run"]):
+    cancelled = action.call(limit_s, step="cancel", host_root=plan["host_root"], run=plan["run"])
+    if "stopped" not in cancelled:
         return None
     if not (job and job.get("folder")):
-        return [{"event": "problem", "problem": problem(CANCELLED, CANCELLED_BY_SOMEONE)}, {"event": "cancelled"}]
+        if not (folder := cancelled["folders"].get(plan["validation"])):
+            return [{"event": "problem", "problem": problem(CANCELLED, CANCELLED_BY_SOMEONE)}, {"event": "cancelled"}]
+        job = {"folder": folder, "answer_s": _MIN_ANSWER_S}
     answer = _ask_for_results(action, plan, job, 0, 0)
     return _events_in(action, job, answer) if answer.get("finished") else None

@@ -45,7 +45,7 @@ from .gate import longest_load_s, store_batches
 from .plan import check_names
 from .scheduler import judged_observation
 
-_GROUP = "gpu_repair_round_"  # with a number: the hosts that take part in that round
+_FIRST_ROUND = "gpu_repair_round_0"  # a variable of localhost, which names the hosts of that round
 _LAST_ROUND = len(STEPS) + 1  # One round finishes what a killed run has left, and each step needs one.
 _LEFT = "left for the next run."
 _NO_SCHEDULER = "A repair needs gpu_gate_scheduler, because only the scheduler knows which nodes are held and idle."
@@ -60,8 +60,8 @@ def _history(action: Action) -> History:
 def plan_repair(action: Action) -> Json:
     check_names(action)
     read_addresses(action.variables)  # This refuses a bad gpu_notify.
-    if any(name.startswith(_GROUP) for name in action.task_vars["groups"]):
-        raise BadInput(f"The groups {_GROUP}* exist already. Run the playbook repair once in each ansible-playbook.")
+    if _FIRST_ROUND in action.raw_variables("localhost"):
+        raise BadInput("A repair has run already. Run the playbook repair once in each ansible-playbook.")
     path = _history(action).path
     if not action.check_mode:
         store.REPAIR_LOCK.write(store.RepairLock(path.with_name(f"{path.name}.repair-lock"), "wanted"))
@@ -191,7 +191,7 @@ def choose(action: Action) -> Json:
     moving = {each.host: each.next.text for each in nodes if each.next.kind}
     if moving:
         action.show("\n".join(_lines(moving)))
-    return {"next": list(moving), "group": f"{_GROUP}{round_number + 1}", "revised": [each.host for each in revised]}
+    return {"next": list(moving), "revised": [each.host for each in revised]}
 
 
 def _lines(texts: dict[str, str]) -> list[str]:

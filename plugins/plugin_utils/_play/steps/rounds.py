@@ -106,11 +106,14 @@ def _fans_out(action: Action) -> bool:
 
 
 def list_rounds(action: Action) -> Json:
-    """Return the probes that have rounds to run, and whether one host's tasks will do for all hosts."""
+    """Return the probes that have rounds to run, and the hosts that need the rounds' tasks."""
+    if not action.hosts_run_in_step:  # A plan with rounds has been refused.
+        return {}
     by_probe = _hosts_awaiting_rounds(action)
     hosts = {host for validations in by_probe.values() for host in validations}
-    all_fan_out = _fans_out(action) and not any(map(store.goes_ansibles_way, hosts))
-    return {"probes": list(by_probe), "run_once": all_fan_out or not hosts}
+    if _fans_out(action):  # This host's tasks then serve all hosts but those that go Ansible's way.
+        hosts = {action.host, *filter(store.goes_ansibles_way, hosts)}
+    return {"probes": list(by_probe), "hosts": sorted(hosts), "run_once": hosts <= {action.host}}
 
 
 def _fit_hosts(action: Action, rounds: _Rounds) -> Iterator[str]:
@@ -157,7 +160,7 @@ def plan_rounds(action: Action) -> Json:
     progress.pairings += pairings
     store.ROUNDS_PROGRESS.write(progress, rounds.progress_key)
     batches = {host: list(by_batch) for host, by_batch in assignments.items()}
-    if _fans_out(action):  # This host's tasks then serve all hosts but those that go Ansible's way.
+    if _fans_out(action):
         all_batches = list(dict.fromkeys(batch for names in batches.values() for batch in names))
         batches = {host: names for host, names in batches.items() if store.goes_ansibles_way(host)}
         batches[action.host] = all_batches
@@ -189,6 +192,7 @@ def start_round(action: NodeAction) -> Json:
         return {}
     job_plan = _job_plan(plan, assignment)
     job_plan["begun_s_ago"] = time.time() - store.JOB.require(validation)["started"]
+    store.ROUND_JOB.write(store.RoundJob(assignment, job_plan, {}), validation)  # The run may be stopped in the call.
     job = launch_job(action, job_plan)
     store.ROUND_JOB.write(store.RoundJob(assignment, job_plan, from_json(to_json(job))), validation)
     if job.get("finished"):

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from ....module_utils._core.finding import UNFIT, affects_verdict
-from ....module_utils._core.units import utc_now
 from ....module_utils._core.untyped import Json
-from ....module_utils._probes.catalog import PROBES
 from ..._gate.decision import name_the_findings
 from .. import store
 from ..action import Action
 from ..judging import fails_host, judge_hosts, own_validation, verdict_of
-from ..validations import stored_host, validation_id
+from ..validations import stored_host, validation_id, verdict_facts
 from .command import show_command_news
 
 
@@ -20,11 +18,11 @@ def judge_play(action: Action) -> Json:
     return {}
 
 
-def give_verdict(action: Action) -> Json:
-    """Make the host's verdict final, and return it together with the host's new facts."""
+def finalize_verdict(action: Action) -> Json:
+    """Make the host's verdict final, and return it."""
     validation, verdict, run_id = own_validation(action), verdict_of(action), store.run_facts().id
     store.VERDICT.write(verdict, validation)
-    result = {
+    return {
         "validation": validation,
         "status": verdict["status"],
         "msg": verdict["msg"],
@@ -34,15 +32,13 @@ def give_verdict(action: Action) -> Json:
         "run": run_id,
         "fails_host": fails_host(verdict["status"], action.variables),
     }
+
+
+def give_verdict(action: Action) -> Json:
+    result = finalize_verdict(action)
     if action.check_mode:  # A dry run sets no facts, because a fact cache would keep them.
         return result
-    host = stored_host(validation)
-    # Set the fact to null for a probe that gave no record, so that a cached record is not mistaken for this run's.
-    facts: Json = {PROBES[probe].fact: host.records.get(probe) for probe in host.plan["probes"]}
-    if host.info:
-        facts["gpu_info"] = host.info
-    facts["gpu_verdict"] = {"status": verdict["status"], "run": run_id, "at": utc_now()}
-    return result | {"ansible_facts": facts}
+    return result | {"ansible_facts": verdict_facts(stored_host(result["validation"]), result)}
 
 
 def tally_verdicts(action: Action) -> Json:

@@ -45,10 +45,11 @@ def test_endless_output_is_cut_off_on_the_gateway(tmp_path):
 
 
 def test_a_gateway_that_hangs_is_given_up_and_the_next_is_tried(tmp_path, monkeypatch):
-    monkeypatch.setattr(dispatcher, "_GATEWAY_ALLOWANCE_S", 0)
+    monkeypatch.setattr(dispatcher, "_GATEWAY_ALLOWANCE_S", 1)
     hung = Gateway("hung", ("sh", "-c", "sleep 600"), "python3")
     with pytest.raises(GatewayFailed, match="Its gateway hung has failed"):
-        Dispatcher().call(node(tmp_path, ECHO, hung), "{}", 1)
+        Dispatcher().call(node(tmp_path, ECHO, hung), "{}", 600)
+    monkeypatch.undo()
     dead = Gateway("dead", ("false",), "python3")
     assert Dispatcher().call(node(tmp_path, ECHO, dead, GATEWAY), '{"n":1}', 60).answer == {"n": 1}
 

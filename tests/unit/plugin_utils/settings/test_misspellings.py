@@ -94,7 +94,8 @@ def test_a_sites_own_variables_and_our_results_are_left_alone():
 def test_the_known_names_include_all_that_the_code_reads():
     source = " ".join(path.read_text() for path in (CHECKOUT / "plugins/plugin_utils").rglob("*.py"))
     read = set(re.findall(r'variables\.(?:get|flag|paths|mapping)\("(gpu_\w+)"', source))
-    assert {*read, *(f"gpu_gate_{key}" for key in DEFAULTS)} - KNOWN_NAMES == set()
+    set_by_our_tasks = {"gpu_way", "gpu_fans_out"}
+    assert {*read, *(f"gpu_gate_{key}" for key in DEFAULTS)} - KNOWN_NAMES == set_by_our_tasks
 
 
 def test_the_model_thresholds_of_two_groups_are_joined_unless_they_disagree():
