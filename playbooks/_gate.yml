@@ -26,21 +26,12 @@
   strategy: ansible.builtin.linear
   tasks:
     - name: Give all verdicts
-      ansible.builtin.import_role:
-        name: fleetcheck.gpu.gpu_validate
-        tasks_from: verdict_all
-        rolespec_validate: false
-
-    - name: Check all gate settings
-      ansible.builtin.import_role:
-        name: fleetcheck.gpu.gpu_gate
-        tasks_from: plan_all
-        rolespec_validate: false
+      ansible.builtin.import_tasks: tasks/verdict_all.yml
 
     - name: Gate
       ansible.builtin.import_role:
         name: fleetcheck.gpu.gpu_gate
-        tasks_from: gate
+        tasks_from: gate_all
         rolespec_validate: false
 
     - name: Enforce

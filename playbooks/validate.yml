@@ -24,6 +24,9 @@
         tasks_from: publish
         rolespec_validate: false
 
+    - name: Give all verdicts
+      ansible.builtin.import_tasks: tasks/verdict_all.yml
+
 - name: Fail the unfit GPU nodes
   hosts: >-
     {{ hostvars.localhost.gpu_hosts_to_conclude if hostvars.localhost.gpu_way.fans_out | default(false)

@@ -106,9 +106,6 @@ def parse_waivers(lists: Json) -> list[Waiver]:
     return waivers
 
 
-# The role's own tasks register variables such as gpu_validate_plan. These must not be taken for misspelt settings.
-
-
 class Policy(TypedDict):
     thresholds: Json
     model_thresholds: dict[str, Json]

@@ -22,6 +22,3 @@
   delegate_facts: true
   when: gpu_way.fans_out | default(false)
   run_once: true
-
-- name: Give the verdicts
-  ansible.builtin.import_tasks: verdict_all.yml

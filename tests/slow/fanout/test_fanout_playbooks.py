@@ -246,8 +246,10 @@ def test_hosts_stay_ungrouped_and_a_second_playbook_takes_nothing_of_ours_for_a_
     fleet.add("r1:n2", 2)
     (fleet.root / "group_vars").mkdir()
     (fleet.root / "group_vars/ungrouped.yml").write_text("gpu_validate_expected_gpu_count: 2")
-    fleet.vars |= {"gpu_fanout": fanout, "gpu_validate_probes": ["health"]}
+    fleet.vars["gpu_validate_probes"] = ["health"]
     fleet.options["watch"] = {"duration": "1s"}
+    install_command(fleet)
+    fleet.vars["gpu_fanout"] = fanout
     fleet.extra_vars = {"gpu_hosts": "ungrouped", "gpu_job": "a"}
     lenient = {"import_playbook": "fleetcheck.gpu.validate", "vars": {"gpu_fail_hosts": False}}
     for plays in ("diagnose", [lenient, {"import_playbook": "fleetcheck.gpu.validate"}]):

@@ -7,9 +7,14 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import limits_for
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import THRESHOLDS
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command.config import is_for_the_node
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.settings import DEFAULTS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.command_line import refuse_cut_values
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.names import KNOWN_NAMES, misspelling_warnings
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.names import (
+    KNOWN_NAMES,
+    REGISTERED,
+    misspelling_warnings,
+)
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import read_policy
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
 from tests.support.paths import CHECKOUT
@@ -132,3 +137,10 @@ def test_a_dict_from_extra_vars_says_that_it_displaces_a_thresholds_own_variable
     said, extra = [], {"gpu_validate_thresholds": {"min_h2d_gbs": 10}}
     assert read_policy(variables(extra, gpu_validate_min_h2d_gbs=50), said.append)["thresholds"] == {"min_h2d_gbs": 10}
     assert said == ["min_h2d_gbs is 10.0, from -e, and not the 50.0 that was set in gpu_validate_min_h2d_gbs."]
+
+
+def test_no_variable_that_our_tasks_set_is_taken_for_a_setting():
+    tasks = " ".join(path.read_text() for path in CHECKOUT.glob("roles/*/tasks/*.yml"))
+    names = set(re.findall(r"(?:register|loop_var): (gpu_validate_\w+)", tasks))
+    assert names == {f"gpu_validate_{key}" for key in REGISTERED}
+    assert not any(map(is_for_the_node, names))
