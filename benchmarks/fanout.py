@@ -3,7 +3,7 @@
 python -m benchmarks.fanout [fleet] [rounds] [patrol] [--hosts 1000] [--earlier RELEASE]
 
 fleet   validate at the quick level: directly, through four gateways, and directly with a quarter of the hosts
-rounds  what the test between nodes adds
+rounds  what the test between nodes adds, on 100 hosts and on all
 patrol  a passive patrol by Ansible's own way, against `ansible -m ping`, on 200 hosts
 
 RELEASE is a checkout or a git revision of 1.2.0, which `fleet` then runs too. That takes a quarter of an hour more.
@@ -69,9 +69,18 @@ def fanned_out_cost(table: Table, title: str, original: Fleet, hosts: int, gatew
     return cost
 
 
+def login_cpu_s(fleet: Fleet, count: int = 200) -> float:
+    """Return the CPU time of ssh alone, for a login that does nothing, with as many at once as a wave has."""
+    own = fleet.sshd.host_vars
+    ssh = f"ssh {own['ansible_ssh_common_args']} -i {own['ansible_ssh_private_key_file']} -p {own['ansible_port']}"
+    command = ["sh", "-c", f"seq {count} | xargs -P 25 -n 1 {ssh} {own['ansible_host']} :"]
+    return isolated(measure, command, fleet.root, {}).cpu_s / count
+
+
 def fleet_costs(table: Table, hosts: int, earlier: str | None) -> None:
     with fleet_of(1, 8) as original:
         validate(original)
+        table.note("One ssh login alone: CPU, s", login_cpu_s(original))
         quarter = fanned_out_cost(table, f"{hosts // 4} hosts", original, hosts // 4)
         direct = fanned_out_cost(table, f"{hosts} hosts", original, hosts)
         tree = fanned_out_cost(table, "Through gateways", original, hosts, gateway_count=4)
@@ -84,6 +93,12 @@ def fleet_costs(table: Table, hosts: int, earlier: str | None) -> None:
         table.note("1.2.0: memory, MB", before.peak_mb)
         table.target("1.2.0's controller CPU over ours", before.cpu_s / direct.cpu_s, ">=", 6)
         table.target("The same, through gateways", before.cpu_s / tree.cpu_s, ">=", 10)
+
+
+def rounds_costs(table: Table, hosts: int) -> None:
+    for count in sorted({min(hosts, 100), hosts}):
+        print(f"{count} hosts", flush=True)
+        rounds(table, count, "clustershell", most_s=0.3)
 
 
 def patrol(table: Table, hosts: int) -> None:
@@ -116,7 +131,7 @@ def main() -> int:
     arguments, table = parser.parse_args(), Table()
     parts = {
         "fleet": lambda: fleet_costs(table, arguments.hosts, arguments.earlier),
-        "rounds": lambda: rounds(table, arguments.hosts, "clustershell", most_s=0.3),
+        "rounds": lambda: rounds_costs(table, arguments.hosts),
         "patrol": lambda: patrol(table, min(arguments.hosts, MANY)),
     }
     if not set(arguments.parts) <= set(parts):

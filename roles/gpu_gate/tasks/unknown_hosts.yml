@@ -13,7 +13,7 @@
 - name: List the unknown hosts, or ask them through ClusterShell  # noqa: run-once[task]
   fleetcheck.gpu.gpu_controller_step:
     step: ask_node_all
-  register: gpu_left_to_ansible
+  register: gpu_left_to_ansible  # noqa: var-naming[no-role-prefix]
   run_once: true
 
 - name: Ask the unknown hosts about their GPUs  # noqa: run-once[task]

@@ -3,7 +3,7 @@
   fleetcheck.gpu.gpu_controller_step:
     step: start_round_all
   when: gpu_fans_out | default(false)
-  register: gpu_left_to_ansible
+  register: gpu_left_to_ansible  # noqa: var-naming[no-role-prefix]
   run_once: true
 
 # A node whose job fails must stay in the play, to get its verdict.
@@ -19,7 +19,7 @@
   fleetcheck.gpu.gpu_controller_step:
     step: collect_round_all
   when: gpu_fans_out | default(false)
-  register: gpu_left_to_ansible
+  register: gpu_left_to_ansible  # noqa: var-naming[no-role-prefix]
   run_once: true
 
 - name: Wait for the round  # noqa: ignore-errors

@@ -6,7 +6,7 @@
   fleetcheck.gpu.gpu_controller_step:
     step: start_all
   when: gpu_way.fans_out | default(false)
-  register: gpu_left_to_ansible
+  register: gpu_left_to_ansible  # noqa: var-naming[no-role-prefix]
   run_once: true
 
 - name: Start the others  # noqa: run-once[task]
@@ -19,7 +19,7 @@
   fleetcheck.gpu.gpu_controller_step:
     step: collect_all
   when: gpu_way.fans_out | default(false)
-  register: gpu_left_to_ansible
+  register: gpu_left_to_ansible  # noqa: var-naming[no-role-prefix]
   run_once: true
 
 - name: Collect the others  # noqa: run-once[task]
