@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -12,6 +13,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...module_utils._core.input import BadInput
@@ -123,12 +125,12 @@ class _Route:
             subprocess.Popen(
                 [sys.executable, _WAVE_SCRIPT], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True
             ) as process,
+            # Each command prints a line as it begins, so a gateway that gives none is not running them.
+            _stopped_after(_GATEWAY_ALLOWANCE_S, process.pid) as first_line,
+            _stopped_after(max(call.limit_s for call in calls) + _GATEWAY_ALLOWANCE_S, process.pid),
         ):
             assert process.stdin
             assert process.stdout
-            # Each command prints a line as it begins, so a gateway that gives none is not running them.
-            first_line = _stop_after(_GATEWAY_ALLOWANCE_S, process.pid)
-            last_line = _stop_after(max(call.limit_s for call in calls) + _GATEWAY_ALLOWANCE_S, process.pid)
             for call in calls:
                 call.reply.sent_at = time.monotonic()
             with process.stdin:
@@ -136,10 +138,10 @@ class _Route:
             for label, line in map(json.loads, process.stdout):
                 if label in by_label:
                     first_line.cancel()
-                for call in [by_label[label]] if label in by_label else calls:
-                    self._note(call, line)
-            first_line.cancel()
-            last_line.cancel()
+                    self._note(by_label[label], line)
+                else:  # The line is about the gateway, and so about every call.
+                    for call in calls:
+                        self._note(call, line)
             errors.seek(0)
             return errors.read().strip().rpartition("\n")[2]
 
@@ -160,11 +162,15 @@ class _Route:
         call.ended.set()
 
 
-def _stop_after(seconds: float, pid: int) -> threading.Timer:
+@contextlib.contextmanager
+def _stopped_after(seconds: float, pid: int) -> Iterator[threading.Timer]:
     timer = threading.Timer(seconds, terminate_with_descendants, [pid])
     timer.daemon = True
     timer.start()
-    return timer
+    try:
+        yield timer
+    finally:
+        timer.cancel()
 
 
 class Dispatcher:
