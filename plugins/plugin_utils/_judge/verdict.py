@@ -20,7 +20,7 @@ from ...module_utils._core.finding import (
 from ...module_utils._core.info import GpuIdentity
 from ...module_utils._core.problem import DRIVER_NOT_LOADED, HUNG, LOST, problem_finding
 from ...module_utils._core.repair import CONFIGURE
-from ...module_utils._core.subject import gpu_subject, subject_label
+from ...module_utils._core.subject import NODE, gpu_subject, subject_label
 from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
@@ -31,6 +31,10 @@ from .._runs.run import GpuVerdict, Host, PartVerdict, Turn, Verdict
 from .._settings.policy import Waiver
 from .._state.thresholds import stated_value_findings
 from .coverage import Coverage, SeenGpu, SeenPart, explains_a_gap
+
+_DIGESTS_DIFFER = {
+    name for probe in PROBES.values() for rules in probe.fleet_rules.digest_rules for name in rules.failures
+}
 
 
 def judge_host(host: Host, fleet_findings: list[Finding], today: str) -> Verdict:
@@ -71,7 +75,13 @@ def _gpu_status(gpu: SeenGpu, coverage: Coverage, counted: list[Finding]) -> Sta
         findings = [finding for finding in counted if subject_label(finding["subject"]) == gpu.address]
     explained = sum(finding["check"] == UNTESTED.name for finding in findings)
     has_unexplained_gap = len(coverage.gaps(gpu)) > explained or not (gpu.tested or explained)
-    return worst(["error" if has_unexplained_gap else "pass", *(finding["status"] for finding in findings)])
+    # If all of a node's GPUs give the same doubtful result, the finding is the node's. None of them has passed, though.
+    is_in_doubt = any(
+        finding["check"] in _DIGESTS_DIFFER and finding["subject"] == NODE and finding.get("probe") in gpu.tested
+        for finding in counted
+    )
+    own: Status = "error" if has_unexplained_gap or is_in_doubt else "pass"
+    return worst([own, *(finding["status"] for finding in findings)])
 
 
 def _part_verdict(part: SeenPart, counted: list[Finding]) -> PartVerdict:

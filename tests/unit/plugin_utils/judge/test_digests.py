@@ -105,6 +105,12 @@ def test_a_node_alone_is_cleared_only_by_the_result_that_outvoted_it(fleet, diar
     assert diary.as_it_stands()["n"]["status"] == "pass"
 
 
+@pytest.mark.parametrize(("others", "their_status"), [("o", "error"), ("op", "pass")])
+def test_gpus_that_all_give_a_doubtful_result_have_not_passed(fleet, others, their_status):
+    verdicts = judge_fleet(as_run(fleet(n="bb", **dict.fromkeys(others, "aa")))).verdicts
+    assert [[gpu["status"] for gpu in verdicts[name]["gpus"]] for name in "no"] == [["error"] * 2, [their_status] * 2]
+
+
 def test_after_an_upgrade_like_nodes_clear_it(fleet, diary):
     diary.run(fleet(n="bb", o="aa", p="aa"))
     upgraded = {"cublas_version": "99"}
