@@ -64,6 +64,9 @@ options:
   run:
     description: To cancel, the one run whose jobs are stopped. By default all are.
     type: str
+  job_id:
+    description: To cancel, a job whose folder the result should name.
+    type: str
   options:
     description: For the facts, options of M(fleetcheck.gpu.gpu_facts). To install, the settings and the command's path.
     type: dict
@@ -168,7 +171,7 @@ def _cancel(module: AnsibleModule) -> None:
         stopped = control.cancel(module.params["host_root"], module.params["run"] or None, module.check_mode)
     except PermissionError:
         module.fail_json(msg="Another user's probe is loading this node. Cancel it as that user, or with become.")
-    module.exit_json(changed=bool(stopped), stopped=stopped, folders=control.folders_of_run(module.params["run"]))
+    module.exit_json(changed=bool(stopped), stopped=stopped, folder=control.folder_of(module.params["job_id"]))
 
 
 def main() -> None:
@@ -182,6 +185,7 @@ def main() -> None:
             "wait": {"type": "int", "default": 30},
             "host_root": {"type": "path", "default": "/"},
             "run": {"type": "str"},
+            "job_id": {"type": "str"},
             "options": {"type": "dict"},
             "runtime_path": {"type": "str"},
             "batch": {"type": "str"},

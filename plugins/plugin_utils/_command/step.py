@@ -46,7 +46,7 @@ def _answers(request: Json) -> Iterator[Json]:
         yield _collect(job["folder"], request["wait"], job["host_root"], job["validation"])
     elif step == "cancel":
         stopped = control.cancel(request["host_root"], request.get("run"), request["check_mode"])
-        yield {"changed": bool(stopped), "stopped": stopped, "folders": control.folders_of_run(request.get("run"))}
+        yield {"changed": bool(stopped), "stopped": stopped, "folder": control.folder_of(request.get("job_id"))}
     else:
         yield dict(first_contact(request["host_root"]))
 

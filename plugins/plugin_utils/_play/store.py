@@ -155,6 +155,7 @@ class Planned(NamedTuple):
 class RunningJob(NamedTuple):
     host: str
     validation: str
+    id: str
 
 
 class JobOutcome(NamedTuple):

@@ -106,10 +106,9 @@ def collect(path: str, wait_s: float, host_root: str, validation: str, answer_ma
     return answer | {"kept": kept}
 
 
-def folders_of_run(run: str | None) -> dict[str, str]:
-    """Return the folders of a run's probe jobs by validation id. A run that is stopped may not know them all yet."""
-    plans = {str(folder.path): folder.plan() for folder in JobFolder.all()}
-    return {plan["validation"]: path for path, plan in plans.items() if "validation" in plan and plan.get("run") == run}
+def folder_of(job_id: str | None) -> str | None:
+    """Find a probe job's folder for a run that was stopped before the call that starts the job had returned."""
+    return next((str(folder.path) for folder in JobFolder.all() if job_id and folder.plan().get("id") == job_id), None)
 
 
 def _signal_and_wait(identities: dict[int, str | None], number: signal.Signals) -> None:

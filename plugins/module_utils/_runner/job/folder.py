@@ -139,11 +139,10 @@ class JobFolder:
     def keep_only_results(self) -> None:
         """Free the space of a job whose results were sent, but may have been lost. Its plan can hold secrets."""
         with contextlib.suppress(OSError):
-            (self.path / "plan.json").unlink()
+            draft = self.path / "plan.draft"
+            draft.write_text(json.dumps({"id": self.plan().get("id"), "was_sent": True}))
+            draft.replace(self.path / "plan.json")
             os.truncate(self.path / "events", len(self._read("events")))
-
-    def has_only_results(self) -> bool:
-        return (self.path / "events").exists() and not (self.path / "plan.json").exists()
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

@@ -54,7 +54,7 @@ def _wait_for_systemd_run(pid: int) -> None:
 def _remove_abandoned_folders() -> None:
     for folder in JobFolder.all():
         with contextlib.suppress(OSError):
-            kept_s = _COLLECTED_KEPT_S if folder.has_only_results() else _UNCOLLECTED_KEPT_S
+            kept_s = _COLLECTED_KEPT_S if folder.plan().get("was_sent") else _UNCOLLECTED_KEPT_S
             if time.time() - folder.path.stat().st_mtime > kept_s and not folder.running_pid():
                 folder.remove()
 

@@ -40,6 +40,7 @@ class _OptionalKeys(TypedDict, total=False):
     command: CommandPlan | None
     run: str  # The id of the controller's process. A run that is stopped uses it to cancel only its own probe jobs.
     validation: str  # Identifies this one validation of the host. A playbook may validate a host several times.
+    id: str  # Identifies this one job. With rounds between nodes, a validation has several.
     run_id: str  # The name of the run's folder on the controller.
     begun_s_ago: float  # Seconds since the validation began. Set only if an earlier probe job began it.
     first_load: str | None  # The first load probe. Its workers are started while the probes are still being imported.

@@ -86,8 +86,9 @@ def _launch_within_reservation(action: NodeAction, plan: JobPlan) -> Json:
 
 
 def launch_job(action: NodeAction, plan: JobPlan) -> Json:
+    plan["id"] = store.new_id()
     # Mark the probe job as running first, so that it is still cancelled if the run is stopped while the job starts.
-    store.RUNNING.write(store.RunningJob(action.host, plan["validation"]), action.host)
+    store.RUNNING.write(store.RunningJob(action.host, plan["validation"], plan["id"]), action.host)
     store.PROGRESS.write(store.Progress(action.host, "running", time.time() + plan["expected_s"]), action.host)
     job = _start_on_the_node(action, plan)
     if "folder" not in job:
@@ -323,12 +324,13 @@ def cancel_and_collect(action: NodeAction, plan: JobPlan, job: Json | None) -> l
     `job` is None if the run was stopped before the call that starts the job had returned.
     """
     limit_s = _STOP_S + _MIN_FIRST_ANSWER_S
-    cancelled = action.call(limit_s, step="cancel", host_root=plan["host_root"], run=plan["run"])
+    job_id = store.RUNNING.require(action.host).id
+    cancelled = action.call(limit_s, step="cancel", host_root=plan["host_root"], run=plan["run"], job_id=job_id)
     if "stopped" not in cancelled:
         return None
     if not (job and job.get("folder")):
-        if not (folder := cancelled["folders"].get(plan["validation"])):
+        if not cancelled["folder"]:
             return [{"event": "problem", "problem": problem(CANCELLED, CANCELLED_BY_SOMEONE)}, {"event": "cancelled"}]
-        job = {"folder": folder, "answer_s": _MIN_ANSWER_S}
+        job = {"folder": cancelled["folder"], "answer_s": _MIN_ANSWER_S}
     answer = _ask_for_results(action, plan, job, 0, 0)
     return _events_in(action, job, answer) if answer.get("finished") else None

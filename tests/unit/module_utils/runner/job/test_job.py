@@ -95,3 +95,13 @@ def test_a_job_that_cancel_had_to_kill_counts_as_cancelled(node):
         folder.save_pid(job.pid)
         assert control.cancel(str(node.root), None, check_mode=False) == [job.pid]
     assert {"event": "cancelled"} in unpack(control.collect(str(folder.path), 0, str(node.root), "v")["events"])
+
+
+def test_a_job_whose_results_were_sent_keeps_them_and_its_id_but_no_secret(node):
+    folder = JobFolder.create({"id": "j1", "probes": {"host": "a secret"}}, {})
+    folder.finish()
+    folder.keep_only_results()
+    assert (control.folder_of("j1"), control.folder_of(None)) == (str(folder.path), None)
+    assert folder.events() == [{"event": "done"}]
+    assert sum(path.stat().st_size for path in folder.path.iterdir()) < 1000
+    assert not any(b"secret" in path.read_bytes() for path in folder.path.iterdir())
