@@ -12,6 +12,7 @@ def install_command(fleet, hosts="all"):
     for name, node in fleet.nodes.items():
         fleet.host_vars[name] |= {"gpu_runtime_command": f"{node.root}/bin/", "gpu_runtime_path": f"{node.root}/base"}
     fleet.vars |= {"gpu_runtime_install": False, "gpu_fanout": "clustershell"}
+    fleet.vars["ansible_python_interpreter"] = sys.executable  # It has the command's libraries.
     ended = fleet.play("setup", "--limit", hosts)
     assert ended.returncode == 0, ended.stdout
 
