@@ -85,8 +85,7 @@ def test_a_batch_bounds_the_nodes_under_load_and_unfit_nodes_sit_out(fleet):
             if select.select([process.stdout], [], [], 0.1)[0]:  # A full pipe would block the playbook.
                 os.read(process.stdout.fileno(), 1 << 20)
             most = max(most, len(nodes_with_ranks(fleet)))
-    assert most in (1, 2)  # On a busy machine, no sample may catch both nodes of a pair.
-    assert not fleet.nodes["sick"].loaded()
+    assert (most, fleet.nodes["sick"].loaded()) == (2, [])
     assert fleet.verdicts() == {**dict.fromkeys("abcd", "pass"), "sick": "fail"}
     record = fleet.report()["hosts"]["a"]["probes"]["internode"]
     assert [(pair["partner"], pair["far"], pair["trials"][0]["transport"]) for pair in record["pairs"]] == [
