@@ -6,6 +6,8 @@ import threading
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._alerts.metrics import declared_families
+
 PASSWORD = "hunter2-Zq9"
 
 
@@ -67,6 +69,7 @@ def series(report_dir, name):
         if family.name != f"fleetcheck_fleet_{name}":
             continue
         for sample in family.samples:
+            assert set(sample.labels) == set(declared_families()[family.name].labels)
             host, others = sample.labels.get("host"), sorted(sample.labels.keys() - {"host"})
             key = (host, *(sample.labels[label] for label in others)) if others else host
             values[key] = sample.value

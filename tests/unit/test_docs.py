@@ -14,6 +14,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import THRESHOLDS, all_checks
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.suites import TESTS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.command_line import refuse_cut_values
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.names import KNOWN_NAMES
 from scripts import reference
 from tests.support.paths import CHECKOUT
 
@@ -49,9 +50,22 @@ def extra_vars(words):
     return [value for option, value in zip(words, words[1:]) if option == "-e"]
 
 
-def test_the_reference_of_checks_is_current():
-    assert reference.PAGE.read_text() == reference.render(), "run make docs"
-    assert reference.ROLE_SPEC.read_text() == reference.render_role_spec(), "run make docs"
+def test_the_generated_files_are_current():
+    stale = [path.name for path, text in reference.generated_files().items() if path.read_text() != text]
+    assert stale == [], "run make docs"
+
+
+def test_every_variable_is_described_once():
+    described = [name for options in reference.variables.options_by_section().values() for name in options]
+    described += [f"gpu_validate_{name}" for name in THRESHOLDS]
+    assert sorted(described) == sorted(KNOWN_NAMES), "see the roles' argument specs and meta/playbook_variables.yml"
+
+
+def test_a_records_key_is_described_by_its_comment():
+    page = reference.records.render()
+    assert "| `pci_count` | integer | How many GPUs are on the PCI bus. |" in page  # on its line, in a base class
+    assert "| `before_reload` | boolean | After these lines, the driver, " in page  # on the line above
+    assert "| `nvswitch_count` | integer |" in page  # of a node that the probe has no rules for
 
 
 def test_the_architectures_first_page_names_code_that_exists():
@@ -74,7 +88,6 @@ def test_every_memory_test_is_described_as_declared():
 
 def test_every_measurement_is_documented():
     named = set(re.findall(r"`(\w+)", (CHECKOUT / "docs/records.md").read_text()))
-    named |= {name.replace("h2d", "d2h") for name in named}
     keys = {key for probe in PROBES.values() for scope in probe.judging.scopes for key in scope.entry.__annotations__}
     assert {*keys, *Info.__annotations__, *GpuInfo.__annotations__} - named == set()
 

@@ -78,7 +78,7 @@ class Finding(_KeysAddedByController, _PcieKeys):
     message: str
     measured: object
     limit: object
-    action: str
+    action: str  # what to do next
     repair: list[Remedy]  # the ladder of this fault
 
 

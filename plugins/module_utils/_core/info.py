@@ -31,21 +31,21 @@ class GpuDescription(TypedDict):
     part_number: str | None
     vbios_version: str | None
     inforom_version: str | None
-    module_id: int | None
+    module_id: int | None  # the GPU's place on the baseboard
     architecture: str | None
     compute_capability: str | None
     memory_total_bytes: int | None
-    nominal_bandwidth_gbs: float | None
+    nominal_bandwidth_gbs: float | None  # the memory's theoretical rate
     ecc_enabled: bool | None
     mig_enabled: bool | None
     persistence_mode: bool | None
     compute_mode: str | None
-    virtualization: str | None
-    c2c: bool | None
-    max_pcie_gen: int | None
-    gpu_max_pcie_gen: int | None
+    virtualization: str | None  # such as "passthrough"
+    c2c: bool | None  # whether NVLink-C2C joins the GPU to a Grace CPU
+    max_pcie_gen: int | None  # the best generation in this server
+    gpu_max_pcie_gen: int | None  # the GPU's own best generation
     max_pcie_width: int | None
-    power_limit_w: float | None
+    power_limit_w: float | None  # the limit that is set in the driver
     enforced_power_limit_w: float | None  # the lowest of all power limits, including the BMC's
     default_power_limit_w: float | None
 
@@ -53,22 +53,22 @@ class GpuDescription(TypedDict):
 class GpuInfo(GpuIdentity, GpuDescription):
     numa_node: int | None
     slot: str | None  # the firmware's name for the GPU's slot
-    problem: SavedProblem | None
+    problem: SavedProblem | None  # why the GPU could not be read
 
 
 class Driver(TypedDict):
     driver_version: str | None
     nvml_version: str | None
-    cuda_version: str | None
+    cuda_version: str | None  # the newest CUDA that the driver supports
     confidential_computing: bool | None
 
 
 class NodeInfo(Driver):
     kernel_module_version: str | None
-    pci_count: int
+    pci_count: int  # how many GPUs are on the PCI bus
     reserved: list[str]  # the PCI addresses of GPUs that are set aside for virtual machines
-    product: str | None
-    machine: str
+    product: str | None  # the server's model
+    machine: str  # the CPU architecture
     kernel: str
 
 
@@ -76,9 +76,9 @@ class Info(NodeInfo):
     """The fact `gpu_info`."""
 
     schema: int
-    count: int
-    model: str | None
-    problem: SavedProblem | None
+    count: int  # how many GPUs answer
+    model: str | None  # the commonest GPU model
+    problem: SavedProblem | None  # why the driver did not answer
     gpus: list[GpuInfo]
 
 

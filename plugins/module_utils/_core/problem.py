@@ -29,7 +29,7 @@ class UnfinishedLoad(TypedDict):
 class _OptionalProblemKeys(TypedDict, total=False):
     action: str  # replaces the check's usual advice
     repair: list[Remedy]  # replaces the check's usual ladder
-    loads: list[UnfinishedLoad]
+    loads: list[UnfinishedLoad]  # In a run that was cut short, the loads that began and never ended.
 
 
 class SavedProblem(_OptionalProblemKeys):

@@ -42,7 +42,7 @@ class _WhyUntested(TypedDict):
 class _JudgedKeys(_BoundsKey):
     name: str | None  # The subject's model. Only subjects of the same model are compared.
     status: Status | None
-    tested: bool
+    tested: bool  # whether the test ran to its end
 
 
 class Entry(_JudgedKeys, _WhyUntested):
@@ -57,7 +57,7 @@ class GpuEntry(Entry):
 
 class UnderLoad(TypedDict, total=False):
     shared: bool | None  # Another process used the GPU during the test, so its rates are not judged.
-    ecc: MemoryErrorsUnderLoad | None
+    ecc: MemoryErrorsUnderLoad | None  # the memory error counters after the load
 
 
 class LoadedGpu(GpuEntry, UnderLoad):
@@ -99,20 +99,20 @@ class _PartLists(TypedDict, total=False):
 
 
 class _OriginKeys(TypedDict, total=False):
-    order: RunOrder
+    order: RunOrder  # A pass clears only the faults that were known before it began.
     from_run: str  # In a merged report, the id of the earlier run that this record comes from.
 
 
 class Record(_PartLists, _OriginKeys):
-    schema: int
+    schema: int  # the version of the format
     probe: str
-    status: Status
-    started_at: str
+    status: Status  # the worst status in the record, in the order fail, error, warn, pass, skip
+    started_at: str  # in UTC
     duration_s: float
-    parameters: Json
-    thresholds: Json
+    parameters: Json  # the options that the probe used; `drill` is true if `inject` planted a fault
+    thresholds: Json  # the thresholds that the user set
     model_thresholds: dict[str, Json]
-    findings: list[Finding]
+    findings: list[Finding]  # one for each check that did not pass
     node: NodeEntry
     gpus: list[GpuEntry]
 

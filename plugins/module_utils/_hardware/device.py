@@ -54,11 +54,10 @@ class NvLinks(TypedDict):
     recoveries: int | None
     crc_errors: int | None
     failed_recoveries: int | None
-    # Only Blackwell and later GPUs report the next four. Each bit error rate (BER) is that of the worst link.
-    integrity_errors: int | None
-    receive_errors: int | None
-    effective_ber: float | None
-    symbol_ber: float | None
+    integrity_errors: int | None  # from Blackwell on
+    receive_errors: int | None  # from Blackwell on
+    effective_ber: float | None  # the worst link's bit error rate, from Blackwell on
+    symbol_ber: float | None  # the worst link's bit error rate, from Blackwell on
 
 
 class Bundle(TypedDict):
@@ -75,10 +74,9 @@ class Fabric(TypedDict):
     """The state of the GPU's registration with the NVLink fabric, and the fabric's health."""
 
     state: str | None
-    status: int | None
-    # The next two are the driver's raw values, which the health probe's rules decode.
-    health_mask: int | None
-    health_summary: int | None
+    status: int | None  # NVML's result, once the state is "completed"
+    health_mask: int | None  # the driver's raw value
+    health_summary: int | None  # the driver's raw value
 
 
 # How busy a GPU was: sm_percent, tensor_percent, memory_percent, pcie_sent_gbs and nvlink_sent_gbs. A figure that the

@@ -40,5 +40,6 @@ class HotMemoryResult(TypedDict):
 class SensorSummary(Sampled, total=False):
     sm_mhz: ReadingSummary | None
     memory_temperature_c: ReadingSummary | None
-    least_margin_c: float | None
+    least_margin_c: float | None  # the closest that the GPU came to its slowdown temperature
+    # For each reason for a lower clock, the share of the samples that had it.
     throttled_percent: dict[str, float] | None

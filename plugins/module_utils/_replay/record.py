@@ -21,18 +21,17 @@ class Difference(Place):
 
 class ReplayResult(TypedDict, total=False):
     seed: int | None
-    shape: str | None  # a key of model.SHAPES
+    shape: str | None  # "full" or "small"
     precisions: list[str] | None
     sm_count: int | None
     cublas_version: str | None
     nvrtc_version: str | None
     model_digest: str | None  # of the kernels' source and the list of operations
     steps: int | None  # how many have run
-    step_ms: float | None
+    step_ms: float | None  # the median time of one pass of a step
     gpu_time_s: float | None
     self_check: bool | None  # whether the bits that were flipped on purpose were traced to their operations
     wrong_steps: int | None  # in which the two passes differed
     first_difference: Difference | None
-    # For comparing GPUs: see summary.py. None unless all steps have run, and each agreed with its second pass.
-    step_digests: str | None
-    operation_digests: str | None
+    step_digests: str | None  # 8 hex digits for each step or block of steps. None if a step was wrong or did not run.
+    operation_digests: str | None  # 4 hex digits for each operation

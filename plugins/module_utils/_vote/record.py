@@ -65,7 +65,7 @@ class SlowSm(SmUnit):
 
 class VoteResult(TypedDict, total=False):
     seed: int | None
-    units: list[str] | None
+    units: list[str] | None  # the kinds of work that ran
     # Kinds of work that the GPU may have run on other hardware, such as FP8 on the FP16 multipliers.
     emulated_units: list[str] | None
     rounds: int | None
@@ -77,7 +77,7 @@ class VoteResult(TypedDict, total=False):
     # For each kind of work, the number of rounds in which no result had a majority.
     rounds_without_majority: dict[str, int] | None
     wrong_sms: list[WrongSm] | None  # the first few, in order of SM number
-    wrong_sm_count: int | None
+    wrong_sm_count: int | None  # how many SMs were outvoted
     wrong_l2: WrongL2 | None  # None if no word was wrong
     slow_sms: list[SlowSm] | None  # the slowest first
     digests: dict[str, str] | None  # for each kind of work, a hash of the majority's results, for comparing GPUs

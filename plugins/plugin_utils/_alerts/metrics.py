@@ -15,6 +15,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from ...module_utils._core.units import is_in_the_future, unix_time
 from .._report.atomic import write_atomically
+from .._report.prometheus import Family
 from .._report.text import STATUS_WORDS, one_line
 from .._runs.repair_wording import result_of, state_of_repair
 from .._runs.repairs import Repair, seconds_out_of_service
@@ -23,24 +24,44 @@ from .nodes import FleetNode
 FILE = "fleet.prom"
 _PREFIX = "fleetcheck_fleet_"  # No series in metrics.prom has this prefix, so one collector can read both files.
 _FAMILIES = {
-    "node_status": "1 for the node's verdict as it stands, 0 for the others.",
-    "node_held": "1 if the gate or a hook keeps jobs off the node.",
-    "node_not_gated": "1 if the gate could not do with the node what it had decided.",
-    "node_over_limit": "1 if the gate left the node open because of gpu_gate_max_held.",
-    "node_fault_timestamp_seconds": "Since when the node has had findings of this check.",
-    "node_validated_timestamp_seconds": "When the node last got a verdict.",
-    "node_first_validated_timestamp_seconds": "When the node first got a verdict.",
-    "node_loaded_timestamp_seconds": "When a load last tested all of the node's GPUs.",
-    "node_measured_timestamp_seconds": "When the probe last tested all of the node.",
-    "node_under_repair_timestamp_seconds": "Since when the node has been under repair, if it is now.",
-    "node_needs_person": "1 if the playbook repair has handed the node over to a person, for this need.",
-    "node_repair_step_timestamp_seconds": "When this step of the node's latest repair began.",
-    "node_repairs": "How many repairs of the node the history holds.",
-    "node_out_of_service_seconds": "The time from the fault to the node's return, in its last repair that has ended.",
-    "notices_undelivered": "The addresses in gpu_notify whose last notice did not arrive.",
+    "node_status": Family("1 for the node's verdict as it stands, 0 for the others.", ("host", "status")),
+    "node_held": Family(
+        "1 if the gate or a hook keeps jobs off the node. Unknown until a run has asked its scheduler.", ("host",)
+    ),
+    "node_not_gated": Family("1 if the gate could not do with the node what it had decided.", ("host",)),
+    "node_over_limit": Family("1 if the gate left the node open because of gpu_gate_max_held.", ("host",)),
+    "node_fault_timestamp_seconds": Family(
+        "Since when this check has counted in the node's verdict.", ("host", "check", "status")
+    ),
+    "node_validated_timestamp_seconds": Family("When the node last got a verdict.", ("host",)),
+    "node_first_validated_timestamp_seconds": Family("When the node first got a verdict.", ("host",)),
+    "node_loaded_timestamp_seconds": Family("When a load last tested all of the node's GPUs.", ("host",)),
+    "node_measured_timestamp_seconds": Family("When the probe last tested all of the node.", ("host", "probe")),
+    "node_under_repair_timestamp_seconds": Family(
+        "Since when the node has been under repair, if it is now.", ("host",)
+    ),
+    "node_needs_person": Family(
+        "1 if the playbook repair has handed the node over. The need is service, configure, step_by_hand or retest.",
+        ("host", "need"),
+    ),
+    "node_repair_step_timestamp_seconds": Family(
+        "When this step of the node's latest repair began. The outcome is cured, not_cured, begun, "
+        "done (not retested yet), failed, not_possible, no_answer or not_taken.",
+        ("host", "step", "outcome"),
+    ),
+    "node_repairs": Family("How many repairs of the node the history holds, up to 20.", ("host",)),
+    "node_out_of_service_seconds": Family(
+        "The time from the fault to the node's return, in its last repair that has ended.", ("host",)
+    ),
+    "notices_undelivered": Family("The addresses in gpu_notify whose last notice did not arrive."),
 }
 
 _Sample = tuple[str, dict[str, str], float]  # the metric's family, its labels and its value
+
+
+def declared_families() -> dict[str, Family]:
+    """Return every metric that fleet.prom can have, by its full name."""
+    return {_PREFIX + name: family for name, family in _FAMILIES.items()}
 
 
 def _timestamps(node: FleetNode) -> Iterator[tuple[str, dict[str, str], str]]:
@@ -91,7 +112,7 @@ class _FleetCollector(NamedTuple):
     undelivered: int
 
     def collect(self) -> list[GaugeMetricFamily]:
-        families = {name: GaugeMetricFamily(_PREFIX + name, help_text) for name, help_text in _FAMILIES.items()}
+        families = {name: GaugeMetricFamily(_PREFIX + name, family.help) for name, family in _FAMILIES.items()}
         # Two host names can be equal once they are escaped. Keep one, because Prometheus refuses a repeated series.
         for host, node in {one_line(node.name): node for node in self.nodes}.items():
             for name, labels, value in _samples(node):

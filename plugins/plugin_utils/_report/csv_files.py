@@ -41,6 +41,12 @@ def _declared_columns(kind: Kind) -> list[str]:
 OTHER_KINDS = [kind for kind in KINDS if kind != "gpu" and _declared_columns(kind)]
 
 
+def column_names(kind: Kind) -> list[str]:
+    first = _RELEASED_COLUMNS if kind == "gpu" else _PART_COLUMNS
+    last = _LINK_COLUMNS if kind == "link" else ()
+    return list(dict.fromkeys([*first, *_declared_columns(kind), *last]))
+
+
 def cell_text(value: object) -> str:
     """Put an apostrophe before text that starts like a formula, so that a spreadsheet does not run the text."""
     if value is None:
@@ -126,15 +132,10 @@ def _csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def _render_table(
-    report: Report,
-    kind: Kind,
-    first_columns: tuple[str, ...],
-    columns_of: Callable[[HostReport, Subjects | None], _Columns],
+    report: Report, kind: Kind, columns_of: Callable[[HostReport, Subjects | None], _Columns]
 ) -> Iterator[str]:
     """Yield the heading, and then the rows of one host at a time."""
-    keys = list(dict.fromkeys([*first_columns, *_declared_columns(kind)]))
-    if kind == "link":
-        keys += _LINK_COLUMNS
+    keys = column_names(kind)
     run = report.document["run"]
     yield _csv_text([keys])
     for name, host in report.hosts.items():
@@ -147,8 +148,8 @@ def _render_table(
 
 
 def render_gpus(report: Report) -> Iterator[str]:
-    return _render_table(report, "gpu", _RELEASED_COLUMNS, _gpu_columns)
+    return _render_table(report, "gpu", _gpu_columns)
 
 
 def render_parts(kind: Kind, report: Report) -> Iterator[str]:
-    return _render_table(report, kind, _PART_COLUMNS, _part_columns)
+    return _render_table(report, kind, _part_columns)

@@ -20,17 +20,28 @@ from .subjects import Subjects
 from .text import STATUS_WORDS, one_line
 
 _PREFIX = "fleetcheck_"
+
+
+class Family(NamedTuple):
+    """A Prometheus metric's help text, and the names of its labels."""
+
+    help: str
+    labels: tuple[str, ...] = ()
+
+
 _FAMILIES = {
-    "run_info": "The run that these figures come from. Always 1.",
-    "run_timestamp_seconds": "When the run started.",
-    "run_partial": "1 if the run was stopped before the end.",
-    "run_drill": "1 if faults were planted on purpose.",
-    "run_check_mode": "1 if the run, or one that it was made from, was in check mode.",
-    "nodes": "Nodes by verdict.",
-    "gpus": "GPUs by verdict.",
-    "node_status": "1 for the node's verdict, 0 for the others.",
-    "node_findings": "The node's findings by check.",
-    "gpu_info": "The GPU's identity and verdict. Always 1.",
+    "run_info": Family("The run that these figures come from. Always 1.", ("run", "label")),
+    "run_timestamp_seconds": Family("When the run started."),
+    "run_partial": Family("1 if the run was stopped before the end."),
+    "run_drill": Family("1 if faults were planted on purpose."),
+    "run_check_mode": Family("1 if the run, or one that it was made from, was in check mode."),
+    "nodes": Family("Nodes by verdict.", ("status",)),
+    "gpus": Family("GPUs by verdict.", ("status",)),
+    "node_status": Family("1 for the node's verdict, 0 for the others.", ("host", "status")),
+    "node_findings": Family("The node's findings by check.", ("host", "check", "status", "waived")),
+    "gpu_info": Family(
+        "The GPU's identity and verdict. Always 1.", ("host", "gpu", "uuid", "serial", "model", "status")
+    ),
 }
 _BASE_UNITS = {  # For each unit: the name of its base unit, and the factor that converts to the base unit.
     "GB/s": ("bytes_per_second", 1e9),
@@ -60,6 +71,16 @@ def _series_and_scale(kind: Kind, metric: Metric[Any, Any]) -> tuple[Series, flo
     base_unit, scale = _BASE_UNITS.get(metric.unit, (None, 1))
     stem = f"{metric.key.rpartition('_')[0] or metric.key}_{base_unit}" if base_unit else metric.key
     return metric.series or Series(f"{kind}_{stem}", f"{metric.label}."), scale
+
+
+def declared_families() -> dict[str, Family]:
+    """Return every metric that metrics.prom can have, by its full name."""
+    families = dict(_FAMILIES)
+    for (kind, _key), metric in METRICS.items():
+        series, _scale = _series_and_scale(kind, metric)
+        subject = () if kind == "node" else (kind,)
+        families[series.name] = Family(series.help, ("host", *subject, *dict(series.labels)))
+    return {_PREFIX + name: family for name, family in families.items()}
 
 
 def _run_samples(document: Document) -> Iterator[_Sample]:
@@ -119,7 +140,7 @@ def _families(report: Report) -> Iterator[GaugeMetricFamily]:
     """Yield one metric family at a time to save memory, as a large fleet has half a million samples."""
     # Two host names can be equal once escaped. Only the last is kept, so that no series is repeated.
     hosts = {one_line(name): name for name in report.hosts}
-    counted = {name: GaugeMetricFamily(_PREFIX + name, help_text) for name, help_text in _FAMILIES.items()}
+    counted = {name: GaugeMetricFamily(_PREFIX + name, family.help) for name, family in _FAMILIES.items()}
     for name, labels, value in _status_samples(report, hosts):
         counted[name].add_sample(_PREFIX + name, labels, value)
     yield from counted.values()

@@ -25,7 +25,7 @@ REGISTERED = ("plan", "job", "outcome", "result", "rounds", "rounds_listed", "ro
 SPLITTABLE_SETTINGS = ("waivers_", "model_thresholds_", "site_checks_", "shared_storage_")
 _BY_PREFIX = {
     PREFIX: (*SETTINGS, *THRESHOLDS),
-    "gpu_": ("hosts", "fail_hosts", "facts_inventory", "cancel_run", "job", "history", "history_of", "history_rebuild"),
+    "gpu_": ("hosts", "fail_hosts", "facts_inventory", "job", "history", "history_of", "history_rebuild"),
     "gpu_report_": ("dir", "label", "templates", "from", "keep"),
     "gpu_runtime_": ("install", "path", "wheelhouse", "cuda", "cublas", "nccl", "command", "hooks"),
     "gpu_evidence_": ("bug_report", "timeout", "max_size", "replace"),

@@ -24,11 +24,13 @@ argument_specs:
         type: raw
         default: true
       gpu_gate_host:
-        description: The host on which the scheduler's commands run.
+        description:
+          - The host on which the scheduler's commands run. It needs Python 3.9 or later.
+          - They run as root under C(--become), or if that host has C(ansible_become).
         type: raw
         default: localhost
       gpu_gate_node_name:
-        description: The host's name in the scheduler, if it is not the inventory's.
+        description: The host's name in the scheduler, if it is not the inventory's. Two hosts cannot share one.
         type: raw
         default: ""
       gpu_gate_environment:
@@ -40,7 +42,9 @@ argument_specs:
         type: raw
         default: 120s
       gpu_gate_scontrol:
-        description: Slurm's command, with any leading arguments.
+        description:
+          - Slurm's command, with any leading arguments. It runs without a shell.
+          - To run it on another host, use C(gpu_gate_host) and not C(ssh).
         type: raw
         default: scontrol
       gpu_gate_new_node_reason:
@@ -74,6 +78,8 @@ argument_specs:
         type: raw
         default: false
       gpu_gate_reserve_for:
-        description: How long a node's reservation for its load lasts at most. By default that follows from the level.
+        description:
+          - How long a node's reservation for its load lasts at most, from 10 s.
+          - By default twice the probes' time plus 5 minutes, and 20 minutes more if the node may have to be set up.
         type: raw
         default: ""

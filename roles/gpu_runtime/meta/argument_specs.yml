@@ -27,7 +27,9 @@ argument_specs:
         type: raw
         default: auto
       gpu_runtime_cublas:
-        description: Install cuBLAS, which is most of the download. The replay and the matrix products need it.
+        description:
+          - Install cuBLAS, which is most of the download. The replay and the matrix products need it.
+          - If false, the quick level leaves the replay out.
         type: bool
         default: true
       gpu_runtime_nccl:

@@ -56,7 +56,7 @@ argument_specs:
         description: Hosts are paired only with others of the same group. By default all are in one.
         type: raw
       gpu_validate_internode_address:
-        description: The node's address at which other nodes meet it. By default that of its default route's interface.
+        description: The address at which other nodes connect to the node. By default that of its default route's interface.
         type: raw
       gpu_validate_internode_ports:
         description: The TCP ports at which it listens while a round lasts. By default V(29600-29615).

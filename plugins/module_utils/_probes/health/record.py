@@ -19,23 +19,23 @@ class HealthParameters(TypedDict):
 
 
 class HealthMeasurements(PowerAndTemperature):
-    slowdown_margin_c: int | None
+    slowdown_margin_c: int | None  # the degrees left until the GPU slows itself
     memory_temperature_c: int | None
-    max_memory_temperature_c: int | None
-    clock_events: list[str] | None
+    max_memory_temperature_c: int | None  # the memory's limit
+    clock_events: list[str] | None  # the reasons for a lower clock now
     ecc: Ecc | None
-    recovery_action: str | None
+    recovery_action: str | None  # what the driver asks for, such as "none" or "gpu_reset"
     nvlink: NvLinks | None
     fabric: Fabric | None
-    processes: list[GpuProcess] | None
+    processes: list[GpuProcess] | None  # up to 32
     inforom_valid: bool | None
-    failed_calls: list[str] | None
-    c2c_links_down: list[int] | None
-    power_source: str | None
-    memory_used_bytes: int | None
+    failed_calls: list[str] | None  # the driver calls that gave an unknown error or timed out
+    c2c_links_down: list[int] | None  # the inactive links to a Grace CPU
+    power_source: str | None  # "mains", "battery" or "undersized"
+    memory_used_bytes: int | None  # not counting what the driver reserves
     mig_instances: int | None
-    licensed: bool | None
-    accepts_work: bool | None
+    licensed: bool | None  # whether a vGPU has its licence
+    accepts_work: bool | None  # whether the GPU is ready under confidential computing
 
 
 class FromGpuInfo(GpuSettings, GpuHardware):

@@ -49,13 +49,13 @@ class NumaNode(TypedDict):
 
 
 class Processors(TypedDict):
-    cpus_online: int | None
+    cpus_online: int | None  # counted in threads
     cpus_offline: int | None  # not counting hardware threads that are offline because SMT is off
     cores: int | None
     sockets: list[CpuSocket]
     numa_nodes: list[NumaNode]
-    memory_bytes: int | None
-    cpu_throttle_count: int | None
+    memory_bytes: int | None  # the host's RAM, without a GPU's or a CXL card's memory
+    cpu_throttle_count: int | None  # the most times that any core or package was throttled for heat
     cpu_governors: list[str]
     cpu_frequency_driver: str | None
 
@@ -64,7 +64,7 @@ class MemoryController(TypedDict):
     name: str
     corrected: int | None
     uncorrected: int | None
-    counted_s: int | None
+    counted_s: int | None  # the time over which the errors were counted
     worst_dimm: str | None
 
 
@@ -79,7 +79,7 @@ class FileSystem(FileSystemSpace):
     mount: str
     type: str
     read_only: bool
-    read_only_by_design: bool
+    read_only_by_design: bool  # whether fstab, its type or dm-verity intends that
     optional: bool  # True if it is not mounted, fstab says nofail, and the user did not name it
 
 
@@ -93,7 +93,7 @@ class FolderMount(TypedDict):
 
 class SharedFolder(FolderMount):
     path: str
-    data_matches: bool | None
+    data_matches: bool | None  # None unless the test file came back
     error: str | None  # as errno names it, such as ESTALE
     trouble: str | None  # why the test gave no result
     skipped: bool
@@ -148,19 +148,19 @@ class Bmc(TypedDict):
 
 class PciBusFacts(TypedDict):
     nvswitches: int
-    rdma_nics: int
+    rdma_nics: int  # the cards with a port that carries jobs
     gpus_on_bus: int
     acs_redirects: list[str] | None  # switch ports that send a GPU's peer traffic via the CPU; None if unreadable
     iommu_mode: str | None
 
 
 class FirmwareFacts(TypedDict):
-    virtual: bool
+    virtual: bool  # In a guest, tuning and balance are not judged.
     bios_version: str | None
-    chassis_serial: str | None
-    board_serial: str | None
+    chassis_serial: str | None  # None without root
+    board_serial: str | None  # None without root
     kernel: str | None
-    kernel_command_line: str | None
+    kernel_command_line: str | None  # with passwords, keys and tokens masked
 
 
 class HostMeasurements(Processors, PciBusFacts, FirmwareFacts):

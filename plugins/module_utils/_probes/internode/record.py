@@ -44,7 +44,7 @@ class Trial(TypedDict):
 
     rail: int | None  # None for all rails together
     port: str | None
-    gbs: float | None
+    gbs: float | None  # the all-reduce's bus bandwidth
     nominal_gbs: float | None  # what the ports can carry
     # The usual rate of the same trial on similar pairs across the fleet. None if rates are not judged.
     typical_gbs: float | None
@@ -111,13 +111,13 @@ class InternodeGroup(PartEntry):
 
 
 class InternodeNode(JudgedNode):
-    address: str | None
+    address: str | None  # where the node listened
     ports_left_out: list[str] | None  # the node's RDMA ports, if NCCL_IB_HCA selects none of them
     plugin: str | None  # the network or the plugin that the site's settings name for NCCL
     # If this node fell back to TCP sockets while a partner used an NCCL plugin: the name of that plugin's network.
     partners_network: str | None
     rack_mates: int | None  # how many other nodes of its rack took part
-    ecc: dict[str, MemoryErrorsUnderLoad] | None
+    ecc: dict[str, MemoryErrorsUnderLoad] | None  # the GPUs whose counters grew
 
 
 NodeView = View[InternodeParameters, InternodeNode]

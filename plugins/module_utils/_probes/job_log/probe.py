@@ -47,7 +47,7 @@ class LogEvent(TypedDict):
 
 
 class JobLogNode(JudgedNode):
-    events: list[LogEvent] | None
+    events: list[LogEvent] | None  # those of the kernel log since the job began, up to 500
     log_gap: str | None  # why events may be missing, as a clause
 
 

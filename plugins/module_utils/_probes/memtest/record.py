@@ -48,8 +48,8 @@ class OpenClDevice(TypedDict):
 
 class WordError(TypedDict):
     test: str
-    offset: int
-    expected: int
+    offset: int  # in bytes
+    expected: int  # a little-endian 32-bit word
     actual: int
 
 
@@ -62,24 +62,24 @@ class ResultOfTest(TypedDict):
 
 
 class MemtestMeasurements(TypedDict, total=False):
-    backend: str | None
-    device_type: str | None
+    backend: str | None  # whether CUDA or OpenCL ran the test
+    device_type: str | None  # Under OpenCL, `node.opencl_devices` lists all the devices on offer.
     shares_host_memory: bool | None  # The device has no memory of its own, as on an integrated GPU.
     lends_memory_to_host: bool | None  # The host's kernel also uses the GPU's memory, as on a GH200.
     cache_bytes: int | None
     total_bytes: int | None
     asked_bytes: int | None
     tested_bytes: int | None
-    nominal_bandwidth_gbs: float | None
-    bandwidth_gbs: float | None
-    self_check: bool | None
-    iterations: int | None
+    nominal_bandwidth_gbs: float | None  # the theoretical rate, from the bus width and the clock
+    bandwidth_gbs: float | None  # bytes read plus bytes written, in the streaming passes only
+    self_check: bool | None  # whether the test found a bit that it flipped on purpose
+    iterations: int | None  # how often the whole list of tests was completed
     failed_iterations: int | None
     test_time_s: float | None
     bit_errors: int | None
     word_errors: int | None
-    bit_histogram: list[int] | None
-    errors: list[WordError] | None
+    bit_histogram: list[int] | None  # the wrong bits at each position in a word
+    errors: list[WordError] | None  # up to 64 wrong words
     tests: list[ResultOfTest] | None
 
 

@@ -21,7 +21,7 @@ class TeamChecks(TypedDict):
 
     wrong_elements: int
     self_check: bool  # True if the data check noticed an element that was corrupted on purpose.
-    transports: list[str]
+    transports: list[str]  # how NCCL's log says that data moved, such as "P2P" or "SHM"
     trouble: Trouble | None
     shared: bool  # Another process was using one of the GPUs.
 
@@ -39,11 +39,11 @@ class PairTrial(WeakestRoute, TeamChecks):
 
 
 class NcclGroup(PartEntry, WeakestRoute, TeamChecks):
-    all_reduce_gbs: float | None
+    all_reduce_gbs: float | None  # Each rate is a bus bandwidth, as nccl-tests defines it.
     all_gather_gbs: float | None
     reduce_scatter_gbs: float | None
     all_to_all_gbs: float | None
-    all_reduce_us: float | None
+    all_reduce_us: float | None  # Each latency is of one call with 16 bytes for each rank.
     all_gather_us: float | None
     reduce_scatter_us: float | None
     all_to_all_us: float | None
@@ -65,7 +65,7 @@ class NcclPort(PartEntry, TeamChecks):
     rate_gbit: float | None
     distances: list[str]  # how far the port is from each of the two GPUs in the PCIe tree, such as "switch"
     gpu_direct: int  # how many of the two GPUs used GPUDirect RDMA
-    loopback_gbs: float | None
+    loopback_gbs: float | None  # twice the bus bandwidth, as both ranks send through the port
     first_loopback_gbs: float | None  # the first try's rate, if there was a second try
     first_trouble: Trouble | None  # why one of two tries did not finish, if the other did
     # If the port did badly between `gpus` but well between two other GPUs, these are the other two.
@@ -73,8 +73,8 @@ class NcclPort(PartEntry, TeamChecks):
     jointly: bool  # The port was tested only in the loopback of all EFA cards, so it has no rate of its own.
     # The percentage of the bytes sent by NCCL that showed up in the port's traffic counter.
     carried_percent: float | None
-    ports_in_log: list[str]
-    new_errors: dict[str, int]
+    ports_in_log: list[str]  # the ports that NCCL's log names
+    new_errors: dict[str, int]  # the counters that grew during `watched_s`
     watched_s: float
 
 

@@ -25,24 +25,25 @@ class NicLink(LinkSpeed):
 
 
 class PortMeasurements(TypedDict):
-    fabric: str | None
-    role: str | None
+    fabric: str | None  # "InfiniBand", "RoCE" or "EFA"
+    role: str | None  # "data", or "management" for a port that manages NVSwitches
+    # An active data port. Ethernet also needs a GID and 100 Gb/s, or 200 in a guest or without a verbs provider.
     carries_jobs: bool | None
     state: str | None
     physical_state: str | None
-    port_rate_gbit: float | None
+    port_rate_gbit: float | None  # None if the port is down
     firmware: str | None
     guid: str | None
     lid: int | None
-    sm_lid: int | None
-    netdev: str | None
-    bond_members_down: list[str] | None
-    counters: dict[str, int] | None
+    sm_lid: int | None  # the subnet manager's local id
+    netdev: str | None  # on RoCE, the network interface
+    bond_members_down: list[str] | None  # None unless the interface is a bond
+    counters: dict[str, int] | None  # the error counts, by their names in sysfs
     pci_address: str | None
     pcie: NicLink | None
-    has_gid: bool | None
-    has_verbs_device: bool | None
-    has_data_direct: bool | None
+    has_gid: bool | None  # on RoCE; false with RoCE off, and in switchdev mode
+    has_verbs_device: bool | None  # whether programs can open the port
+    has_data_direct: bool | None  # The card reaches its GPU by a PCIe link of its own, as on a GB300.
 
 
 class NetworkPort(PartEntry, PortMeasurements):

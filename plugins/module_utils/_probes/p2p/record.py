@@ -38,17 +38,17 @@ class LinkFailure(_FailureDetails):
 
 
 class LinkMeasurements(TypedDict, total=False):
-    p2p_gbs: float | None
+    p2p_gbs: float | None  # the copy engine's median rate, this way alone
     p2p_both_ways_gbs: float | None  # the total of both directions, copying at the same time
-    p2p_latency_us: float | None
+    p2p_latency_us: float | None  # the time that the target takes to load one word from the source
     fault: LinkFailure | None
 
 
 class P2pLink(PartEntry, LinkMeasurements):
-    medium: str
+    medium: str  # "nvswitch", "nvlink" or "pcie"
     nvlinks: int
-    distance: Distance | None
-    line_rate_gbs: float | None
+    distance: Distance | None  # on PCIe, what the path crosses
+    line_rate_gbs: float | None  # the limit one way
     shared: bool  # Another process was using one of the link's GPUs.
 
 
@@ -62,11 +62,10 @@ class NewErrors(TypedDict, total=False):
 
 
 class P2pGpu(LoadedGpu, NewErrors, total=False):
-    p2p_send_gbs: float | None
-    p2p_receive_gbs: float | None
-    # These two keys help to explain a broken link, so they are filled in only for a GPU that has a broken link.
-    iommu_mode: str | None
-    acs_redirect_at: list[str] | None
+    p2p_send_gbs: float | None  # the median rate of its outgoing links
+    p2p_receive_gbs: float | None  # the median rate of its incoming links
+    iommu_mode: str | None  # only for a GPU that has a broken link
+    acs_redirect_at: list[str] | None  # the ports above such a GPU where ACS redirects; None without root
 
 
 class P2pNode(NodeEntry, total=False):

@@ -26,52 +26,53 @@ class PcieParameters(TypedDict):
 
 
 class PcieMeasurements(Sampled, total=False):
-    h2d_gbs: float | None
-    h2d_first_gbs: float | None
-    h2d_spread_percent: float | None
-    h2d_efficiency_percent: float | None
-    h2d_bulk_us: float | None
-    h2d_latency_us: float | None
-    d2h_gbs: float | None
+    h2d_gbs: float | None  # the median rate from host to device, while this GPU copies alone
+    h2d_first_gbs: float | None  # the first reading, if it was low and was measured again
+    h2d_spread_percent: float | None  # the interquartile range, as a share of the median
+    h2d_efficiency_percent: float | None  # as a share of `line_rate_gbs`
+    h2d_bulk_us: float | None  # the time for one copy of the option `size`
+    h2d_latency_us: float | None  # the time for one copy of 64 KiB
+    d2h_gbs: float | None  # from device to host; each d2h key is like its h2d key
     d2h_first_gbs: float | None
     d2h_spread_percent: float | None
     d2h_efficiency_percent: float | None
     d2h_bulk_us: float | None
     d2h_latency_us: float | None
-    bidirectional_gbs: float | None
+    bidirectional_gbs: float | None  # the total, while copying both ways at once
     bidirectional_h2d_gbs: float | None
     bidirectional_d2h_gbs: float | None
-    concurrent_h2d_gbs: float | None
+    concurrent_h2d_gbs: float | None  # this GPU's rate while all GPUs copy
     concurrent_d2h_gbs: float | None
-    gpus_on_uplink: int | None
-    fair_share_gbs: float | None
-    corrupt_bytes: int | None
-    transport: str | None
+    gpus_on_uplink: int | None  # the most GPUs that share one of its hops
+    fair_share_gbs: float | None  # the rate that this sharing leaves it
+    corrupt_bytes: int | None  # Every copy is verified, so one that never happens counts too.
+    transport: str | None  # "pcie", "c2c" or "integrated"
     hops: list[Hop] | None  # in order from the GPU to the root port
     path_hidden: bool | None  # True in a virtual machine, which cannot see the real PCIe path
     slowest_hop: str | None
-    line_rate_gbs: float | None
-    counters: dict[str, int | None] | None
+    line_rate_gbs: float | None  # what the slowest hop can carry, as it trained
+    counters: dict[str, int | None] | None  # how much NVML's PCIe error counters grew during `watched_s`
     counter_totals: dict[str, int] | None  # the error counters' values before the load
     watched_s: float | None
-    bus_rx_gbs: float | None
+    bus_rx_gbs: float | None  # NVML's mean traffic to the GPU while all GPUs copy
     bus_tx_gbs: float | None
     bus_combined_gbs: float | None
     clocks_before: Clocks | None
     clocks_after: Clocks | None
-    mps_bytes: int | None
-    mrrs_bytes: int | None
+    mps_bytes: int | None  # Max Payload Size; None without root
+    mrrs_bytes: int | None  # Max Read Request Size; None without root
     aspm: str | None
     aspm_policy: str | None
     iommu_mode: str | None
     persistence_mode: bool | None
     numa_node: int | None
-    numa_bound: bool | None
+    numa_bound: bool | None  # whether the worker could bind to that NUMA node's CPUs
 
 
 class PcieGpu(LoadedGpu, MaxPcieLink, PcieMeasurements):
+    # "HEALTHY"; "DEGRADED" if sound but slow; "LINK_DEGRADED" for a downgraded link, errors or wrong data.
     state: str | None
-    expected_rate_gbs: float | None
+    expected_rate_gbs: float | None  # what the path should carry, by its hardware or by the link that the user stated
 
 
 PcieView = View[PcieParameters, PcieGpu]

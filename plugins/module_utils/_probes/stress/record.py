@@ -24,7 +24,7 @@ class StressParameters(TypedDict):
 
 
 class StressMeasurements(SensorSummary, total=False):
-    fp16_tflops: float | None
+    fp16_tflops: float | None  # Each rate includes the time to check the products. None if the precision did not run.
     bf16_tflops: float | None
     tf32_tflops: float | None
     fp8_tflops: float | None
@@ -35,11 +35,11 @@ class StressMeasurements(SensorSummary, total=False):
     sm_count: int | None
     power_limit_w: float | None
     max_sm_mhz: int | None
-    overheated: bool | None
-    rests: int | None
-    hot_replay: ReplayResult | None
-    hot_memory: HotMemoryResult | None
-    hot_vote: VoteResult | None
+    overheated: bool | None  # whether the test stopped on reaching the slowdown temperature
+    rests: int | None  # how often the load paused
+    hot_replay: ReplayResult | None  # the training steps that run between products
+    hot_memory: HotMemoryResult | None  # the memory test that runs between products
+    hot_vote: VoteResult | None  # the vote that runs between products
 
 
 class StressGpu(LoadedGpu, StressMeasurements):

@@ -32,7 +32,7 @@ class GpuMeasurements(TypedDict):
     power_limit_w: float | None
     clock_events: dict[str, float] | None  # for each reason for a lower clock, the share of the samples that had it
     slowed_sm_mhz: float | None  # the clock during a slowdown
-    activity: Activity | None
+    activity: Activity | None  # what the GPU's performance monitoring (GPM) gives
     nvlink_errors: dict[str, int] | None  # only the counters that grew
     pcie_errors: dict[str, int] | None
 
@@ -57,8 +57,7 @@ class JobProcess(TypedDict):
     rank: int | None  # from its environment
     addresses: list[str] | None  # of its network namespace; None if they are the node's
     has_ended: bool  # during the watch
-    # Shares of the watch:
-    stopped: float
+    stopped: float  # This key and the next three are shares of the watch.
     waiting_for_cpu: float  # of the thread that waited longest
     waiting_for_storage: float
     children_waiting_for_storage: float  # such as a data loader's workers
@@ -95,8 +94,7 @@ class NcclWatch(TypedDict):
     troubles: dict[str, str]  # by rank: its error, or a state that most ranks are not in
     numbers: dict[str, int]  # by rank: its number in the job
     has_progressed: bool | None  # None if no reply had a count, as the text form has none while all ranks agree
-    # Only the JSON form gives the next two.
-    all_ranks: list[str] | None
+    all_ranks: list[str] | None  # Only the JSON form gives this and `has_stages`.
     has_stages: bool | None  # Some communicator runs no collectives, as those between a pipeline's stages do not.
 
 

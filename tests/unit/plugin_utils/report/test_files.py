@@ -8,12 +8,14 @@ import jsonschema
 import pytest
 from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
+from prometheus_client.parser import text_string_to_metric_families
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding import CHECKS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import gpu_subject
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.recording import Recording
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.files import STANDARD_FILES, write_files
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.prometheus import declared_families
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.folder import load_run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.variables import Variables
@@ -131,6 +133,14 @@ def test_junit_agrees_with_the_verdicts(read, document):
         assert int(root.get(f"{tag}s")) == document["summary"][status] + document["gpu_summary"][status]
     assert SPELLED_OUT in [suite.get("name") for suite in root]
     assert "Waived until 2999-01-31: Return is booked" in read("junit.xml")
+
+
+def test_metrics_have_the_labels_that_the_manual_lists(read):
+    families = list(text_string_to_metric_families(read("metrics.prom")))
+    written = {family.name: {label for sample in family.samples for label in sample.labels} for family in families}
+    declared = {name: set(family.labels) for name, family in declared_families().items() if name in written}
+    assert "fleetcheck_gpu_copy_bytes_per_second" in written
+    assert written == declared
 
 
 def test_metrics_are_in_base_units_and_leave_out_the_unknown(read):

@@ -1,18 +1,13 @@
-"""Writes docs/checks.md, and the thresholds in the role's argument spec, from their declarations."""
+"""docs/checks.md, from the declared checks and thresholds."""
 
 from __future__ import annotations
 
-import json
-from pathlib import Path
 from typing import Any
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding import Check
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import Threshold
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import THRESHOLDS, all_checks
 
-PAGE = Path(__file__).parents[1] / "docs/checks.md"
-ROLE_SPEC = PAGE.parents[1] / "roles/gpu_validate/meta/argument_specs.yml"
-_GENERATED_BELOW = "      # make docs writes the rest.\n"
 _INTRODUCTION = """\
 # Checks and thresholds
 
@@ -53,17 +48,3 @@ def render() -> str:
         "\n## Checks\n\n| Check | By default | Thresholds | Reason | Action | Repair |\n|---|---|---|---|---|---|\n"
     )
     return _INTRODUCTION + header + checks + _ABOUT_THRESHOLDS + thresholds
-
-
-def render_role_spec() -> str:
-    """Return the role's argument spec with every threshold in it. Ansible refuses a parameter that the spec lacks."""
-    options = "".join(
-        f"      gpu_validate_{name}:\n        description: {json.dumps(each.meaning)}\n        type: raw\n"
-        for name, each in THRESHOLDS.items()
-    )
-    return ROLE_SPEC.read_text().partition(_GENERATED_BELOW)[0] + _GENERATED_BELOW + options
-
-
-if __name__ == "__main__":
-    ROLE_SPEC.write_text(render_role_spec())
-    PAGE.write_text(render())
