@@ -5,7 +5,7 @@
   gather_facts: false
   strategy: ansible.builtin.linear
   vars:
-    # Ansible ends a play in which every host has failed, and the gate would then hold none of them.
+    # The unfit hosts must stay in the playbook for its second play.
     gpu_fail_hosts: false
     gpu_gate_admit_warn: false
   tasks:

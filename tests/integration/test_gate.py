@@ -56,6 +56,42 @@ def test_no_saved_pass_counts_and_a_scheduler_that_fails_is_told(fleet):
     assert run.returncode == 2
 
 
+def play_with_an_unfit_host(fleet):
+    """Return a play that validates and gates its one host, and then has a task that an unfit host must not reach."""
+    fleet.add("n1", gpu_validate_probes="health", gpu_validate_expected_gpu_count=8)
+    (play,) = gate.own_play("gpu_validate", "gpu_gate")
+    play["tasks"].append({"debug": {"msg": "Handed to users"}})
+    return play
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("how", ["import_role", pytest.param("include_role", marks=pytest.mark.slow)])
+def test_the_gate_runs_though_every_host_is_unfit_and_then_fails_them(fleet, how):
+    play = play_with_an_unfit_host(fleet)
+    play["tasks"][:2] = [{how: task["import_role"]} for task in play["tasks"][:2]]
+    run = gate.play(fleet, [play])
+    assert run.stats["gpu_held_reasons"] == {"n1": "fail: gpu.count"}, run.stdout
+    assert (run.returncode, "Handed to users" in run.stdout) == (2, False)
+
+
+@pytest.mark.slow
+def test_the_gate_runs_though_every_host_is_unfit_in_a_list_of_roles(fleet):
+    play = play_with_an_unfit_host(fleet)
+    play |= {"roles": ["fleetcheck.gpu.gpu_validate", "fleetcheck.gpu.gpu_gate"], "tasks": play["tasks"][2:]}
+    run = gate.play(fleet, [play])
+    assert run.stats["gpu_held"] == ["n1"], run.stdout
+    assert (run.returncode, "Handed to users" in run.stdout) == (2, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("skipped_by", [{"when": False}, {"tags": "never"}])
+def test_an_unfit_host_fails_though_the_gate_after_it_is_skipped(fleet, skipped_by):
+    play = play_with_an_unfit_host(fleet)
+    play["tasks"][1] |= skipped_by
+    run = gate.play(fleet, [play])
+    assert (run.returncode, "Handed to users" in run.stdout) == (2, False), run.stdout
+
+
 def test_one_hosts_bad_setting_is_refused_before_any_node_is_loaded(fleet):
     nodes = [fleet.add("n1"), fleet.add("n2", gpu_gate_scheduler="slrum")]
     run = gate.play(fleet, "onboard")

@@ -192,13 +192,27 @@ def _without_collection(name: object) -> str:
     return str(name).rpartition(".")[2]
 
 
+def _role_of(task: Any) -> str:
+    """Return the short name of the role that the task includes, or else of the role that it belongs to."""
+    return _without_collection(getattr(task, "_role_name", None) or (task._role.get_name() if task._role else ""))
+
+
+def is_right_before_the_gate(task: Any, task_vars: Json) -> bool:
+    """Whether the role gpu_gate comes directly after this task's role, and no tag or condition can skip its end."""
+    play = task.get_play()
+    for later in _tasks_before_and_after(task)[1]:
+        if _role_of(later) not in ("gpu_validate", "gpu_gate"):
+            return False
+        includes_the_whole_gate = getattr(later, "_from_files", None) == {} and _role_of(later) == "gpu_gate"
+        if includes_the_whole_gate or later.args.get("step") == "gate_conclude":
+            has_no_condition_of_its_own = all(condition in task.when for condition in later.when)
+            return has_no_condition_of_its_own and bool(later.evaluate_tags(play.only_tags, play.skip_tags, task_vars))
+    return False
+
+
 def follows_role(task: Any, role: str) -> bool:
     """Whether the play imports or includes the role before this task, even if the role was then skipped."""
-    for earlier in _tasks_before_and_after(task)[0]:
-        includes_it = _without_collection(getattr(earlier, "_role_name", "")) == role
-        if includes_it or (earlier._role and _without_collection(earlier._role.get_name()) == role):
-            return True
-    return False
+    return role in map(_role_of, _tasks_before_and_after(task)[0])
 
 
 def later_modules(task: Any) -> set[str]:

@@ -312,6 +312,7 @@ STOPPED_VALIDATION: StoreItem[str] = StoreItem("stopped-validation")
 TURN: StoreItem[Turn] = StoreItem("turn")  # whether the host may be loaded in this run; the gate removes it
 SCHEDULER_READING: StoreItem[SchedulerReading] = StoreItem("reading")  # what the scheduler last said of the node
 GATED: StoreItem[Gated] = StoreItem("gated")
+FAILS_AFTER_GATE: StoreItem[str] = StoreItem("fails-after-gate")  # the message with which the gate fails an unfit host
 
 # For the gate. Keyed by batch id. Here a batch is all the hosts that share one scheduler.
 CANDIDATES: StoreItem[list[Candidate]] = StoreItem("candidates")

@@ -4,10 +4,10 @@ argument_specs:
   main:
     short_description: Admit fit GPU nodes to Slurm or Kubernetes, and hold the others
     description:
-      - Runs after the role C(gpu_validate), which should have C(gpu_fail_hosts=false).
+      - Runs after the role C(gpu_validate). If other tasks come between the two, set C(gpu_fail_hosts=false).
       - A host with no verdict from the same run is held.
       - Sets the groups and the stats C(gpu_admitted), C(gpu_held) and C(gpu_deferred).
-      - It fails the hosts that it could not gate.
+      - It fails the hosts that it could not gate. Directly after C(gpu_validate), it also fails the unfit ones for that role.
       - Afterwards C(gpu_gate_result) has the host's C(admitted), C(status), C(reason), C(node) and C(changes).
     author: The fleetcheck.gpu maintainers
     options:

@@ -146,7 +146,9 @@ def test_hosts_are_drained_from_a_head_node_even_when_all_are_unreachable(fleet,
 def test_the_gate_holds_hosts_that_the_role_gpu_validate_has_failed(fleet, slurm):
     fleet.add("good", gpu_gate_node_name="n1")
     fleet.add("bad", layout="direct", gpu_gate_node_name="n2").gpu.trained_at(5, 8)
-    run = gate.play(fleet, gate.own_play("gpu_validate", "gpu_gate", vars=slurm.gate_vars))
+    (play,) = gate.own_play("gpu_validate", "gpu_gate", vars=slurm.gate_vars)
+    play["tasks"].insert(1, {"debug": {"msg": "Only fit hosts get here."}})
+    run = gate.play(fleet, [play])
     assert closed(slurm).keys() == {"n2"}, run.stdout
     assert "Some hosts failed before the gate" in run.stdout
 

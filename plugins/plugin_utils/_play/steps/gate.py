@@ -35,7 +35,7 @@ from ..validations import gate_verdict_of, validation_id
 
 _DROPPED = (
     "Some hosts failed before the gate. It holds them, but had every host failed it would not have run at all. "
-    "Set gpu_fail_hosts to false for the role gpu_validate, or use the playbook fleetcheck.gpu.onboard."
+    "Put the role gpu_gate directly after gpu_validate, or set gpu_fail_hosts to false."
 )
 _NOT_IN_STEP = (
     "The gate decides for all hosts at once, which the strategy {} does not allow. Nothing was changed. "
@@ -222,9 +222,12 @@ def admit_or_hold(action: Action) -> Json:
     in_the_wrong_group = not result["admitted"] and action.host in action.task_vars["groups"].get("gpu_admitted", ())
     if in_the_wrong_group:
         message = f"{message}. {_ALREADY_ADMITTED}"
+    if unfit := store.FAILS_AFTER_GATE.read(action.host):
+        store.FAILS_AFTER_GATE.remove(action.host)
+        message = f"{message}. {unfit}"
     return dict(result) | {
         "play": play_id(action.play),
         "changed": changed,
-        "failed": bool(result["trouble"] or in_the_wrong_group),
+        "failed": bool(result["trouble"] or in_the_wrong_group or unfit),
         "msg": message,
     }

@@ -7,6 +7,7 @@ from ....module_utils._core.untyped import Json
 from ..._gate.decision import name_the_findings
 from .. import store
 from ..action import Action
+from ..ansible_adapter import is_right_before_the_gate
 from ..judging import fails_host, judge_hosts, own_validation, verdict_of
 from ..validations import stored_host, validation_id, verdict_facts
 from .command import show_command_news
@@ -61,8 +62,14 @@ def tally_verdicts(action: Action) -> Json:
 
 
 def enforce(action: Action) -> Json:
-    """Fail the host if it is unfit, and skip the task otherwise."""
+    """Fail the host if it is unfit, and skip the task otherwise. If the gate comes next, it fails the host instead."""
     # Prefer the verdict that the host was given. Under the free strategy the fleet may have been judged again since.
     verdict = store.VERDICT.read(own_validation(action)) or verdict_of(action)
-    outcome = "failed" if fails_host(verdict["status"], action.variables) else "skipped"
-    return {outcome: True, "msg": f"{verdict['status']}: {verdict['msg']}"}
+    message = f"{verdict['status']}: {verdict['msg']}"
+    if not fails_host(verdict["status"], action.variables):
+        return {"skipped": True, "msg": message}
+    # Ansible ends a play in which every host has failed, and the gate would then hold none of them.
+    if not action.task.ignore_errors and is_right_before_the_gate(action.task, action.task_vars):
+        store.FAILS_AFTER_GATE.write(message, action.host)
+        return {"skipped": True, "msg": message}
+    return {"failed": True, "msg": message}
