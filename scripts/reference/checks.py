@@ -7,6 +7,9 @@ from typing import Any
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding import Check
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.threshold import Threshold
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import THRESHOLDS, all_checks
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.suites import SUITES, TESTS
+
+from .markdown import code, table
 
 _INTRODUCTION = """\
 # Checks and thresholds
@@ -41,10 +44,18 @@ def _row(check: Check) -> str:
     return f"| {name} | {check.rule} | {thresholds} | {check.reason} | {check.action} | {ladder} |\n"
 
 
+def _memory_tests() -> str:
+    rows = [
+        (f"`{name}`", test.about, code(suite for suite, members in SUITES.items() if name in members))
+        for name, test in TESTS.items()
+    ]
+    return f"\n## Memory tests\n\n{table(('Test', 'Does', 'Suites'), rows)}"
+
+
 def render() -> str:
     checks = "".join(_row(check) for _name, check in sorted(all_checks().items()))
     thresholds = "".join(f"| `{name}` | {_default(each)} | {each.meaning} |\n" for name, each in THRESHOLDS.items())
     header = (
         "\n## Checks\n\n| Check | By default | Thresholds | Reason | Action | Repair |\n|---|---|---|---|---|---|\n"
     )
-    return _INTRODUCTION + header + checks + _ABOUT_THRESHOLDS + thresholds
+    return _INTRODUCTION + header + checks + _memory_tests() + _ABOUT_THRESHOLDS + thresholds

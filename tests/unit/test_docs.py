@@ -12,7 +12,6 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import G
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.release import RELEASE
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import THRESHOLDS, all_checks
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.suites import TESTS
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.command_line import refuse_cut_values
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.names import KNOWN_NAMES
 from scripts import reference
@@ -79,11 +78,6 @@ def test_the_architectures_first_page_names_code_that_exists():
 
 def test_every_threshold_belongs_to_a_check():
     assert {each for check in all_checks().values() for each in check.thresholds} == set(THRESHOLDS.values())
-
-
-def test_every_memory_test_is_described_as_declared():
-    page = (CHECKOUT / "docs/memtest.md").read_text()
-    assert [name for name, test in TESTS.items() if f"| `{name}` | {test.about} |" not in page] == []
 
 
 def test_every_measurement_is_documented():
