@@ -136,4 +136,6 @@ def test_the_examples_and_the_guide_name_the_series_that_there_are(reports):
     written = set(re.findall(r"^fleetcheck_fleet_(\w+)", (reports / "fleet.prom").read_text(), re.MULTILINE))
     assert set(re.findall(r"fleetcheck_fleet_(\w+)", RULES.read_text() + json.dumps(DASHBOARD))) == written
     guide = (CHECKOUT / "docs/alerts.md").read_text()
-    assert [name for name in (*written, *(rule["alert"] for rule in ALERTS)) if f"`{name}`" not in guide] == []
+    assert [rule["alert"] for rule in ALERTS if f"`{rule['alert']}`" not in guide] == []
+    reference = (CHECKOUT / "docs/metrics.md").read_text()
+    assert [name for name in written if f"`fleetcheck_fleet_{name}`" not in reference] == []
