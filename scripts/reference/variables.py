@@ -1,4 +1,4 @@
-"""docs/variables.md, from the roles' argument specs and meta/playbook_variables.yml."""
+"""docs/variables.md, from the roles' argument specs and meta/variables.yml."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _role_options(role: str) -> Json:
 
 
 def options_by_section() -> dict[str, Json]:
-    of_playbooks = yaml.safe_load((_ROOT / "meta/playbook_variables.yml").read_text())
+    of_playbooks = yaml.safe_load((_ROOT / "meta/variables.yml").read_text())
     return {heading: _role_options(role) for heading, role in _ROLES.items()} | dict(of_playbooks)
 
 

@@ -57,7 +57,7 @@ def test_the_generated_files_are_current():
 def test_every_variable_is_described_once():
     described = [name for options in reference.variables.options_by_section().values() for name in options]
     described += [f"gpu_validate_{name}" for name in THRESHOLDS]
-    assert sorted(described) == sorted(KNOWN_NAMES), "see the roles' argument specs and meta/playbook_variables.yml"
+    assert sorted(described) == sorted(KNOWN_NAMES), "see the roles' argument specs and meta/variables.yml"
 
 
 def test_a_records_key_is_described_by_its_comment():
