@@ -115,3 +115,6 @@ class Counters:
     in_place_of: tuple[Check, ...] = ()
     # The names of the counters that are never reset. If one of them falls anyway, its growth counts as zero.
     lasting: tuple[str, ...] = ()
+    # Like `judge`, but only for the limits that are per day. It gets the growth over all runs of up to a day, because
+    # hourly runs would otherwise allow a day's errors in each hour.
+    judge_daily: Callable[[Mapping[str, int], float, Limits], Iterable[Finding]] | None = None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from ...module_utils._core.comparison import Counters
+from ...module_utils._core.comparison import CounterReading, Counters
 from ...module_utils._core.event_order import is_after
-from ...module_utils._core.finding import Finding, with_subject
+from ...module_utils._core.finding import Finding, with_subject, worst
 from ...module_utils._core.record import Record
-from ...module_utils._core.threshold import limits_for_part
+from ...module_utils._core.threshold import Limits, limits_for_part
 from ...module_utils._core.units import unix_time
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import GROWTH
@@ -71,8 +71,26 @@ def _growth_findings(record: Record, counters: Counters, earlier: Mapping[str, S
         if new_errors := _new_errors(before["counts"], reading.counts, never_reset):
             models = record["node"]["model"], reading.model
             limits = limits_for_part(record["thresholds"], record["model_thresholds"], *models)
-            for finding in counters.judge(new_errors, max(seconds, 1), limits):
+            findings = list(counters.judge(new_errors, max(seconds, 1), limits))
+            status = worst(finding["status"] for finding in findings)
+            for finding in _daily_findings(counters, before, reading, record["started_at"], limits):
+                if worst([status, finding["status"]]) != status:
+                    findings.append(finding)
+            for finding in findings:
                 yield with_subject(reading.subject, {**finding, "check": GROWTH.name})
+
+
+def _daily_findings(
+    counters: Counters, before: SavedCounts, reading: CounterReading, at: str, limits: Limits
+) -> Iterator[Finding]:
+    """Judge the growth over the last day's runs, for the counters that have grown again since the last of them."""
+    day_start = before.get("day_start")
+    if not (counters.judge_daily and day_start) or at <= before["at"]:
+        return
+    still_growing = _new_errors(before["counts"], reading.counts, counters.lasting)
+    counts = {name: reading.counts[name] for name in still_growing}
+    grown = _new_errors(day_start["counts"], counts, counters.lasting)
+    yield from counters.judge_daily(grown, unix_time(at) - unix_time(day_start["at"]), limits)
 
 
 def _new_errors(before: Mapping[str, int], now: Mapping[str, int], never_reset: tuple[str, ...]) -> dict[str, int]:

@@ -184,11 +184,17 @@ class Comparison(_OptionalComparisonKeys):
     losses: list[Loss]
 
 
-class SavedCounts(TypedDict):
+class DatedCounts(TypedDict):
     """One part's error counters, and when they were read."""
 
     at: str
     counts: dict[str, int]
+
+
+class SavedCounts(DatedCounts, total=False):
+    """The latest reading of a part's error counters."""
+
+    day_start: DatedCounts  # the last reading before they began to grow, if that was less than a day earlier
 
 
 RecentValues = dict[str, dict[str, list[float]]]  # the last few values, oldest first, by subject and then by metric

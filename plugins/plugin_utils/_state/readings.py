@@ -12,10 +12,11 @@ from typing import Any, TypedDict
 
 from ...module_utils._core.comparison import CounterReading
 from ...module_utils._core.record import Record
-from ...module_utils._core.subject import subject_label
+from ...module_utils._core.subject import Subject, subject_label
+from ...module_utils._core.units import unix_time
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._rules.controller_checks import BASELINE_SINCE, REGRESSION_PERCENT
-from .._runs.past import Machine, RecentValues, SavedCounts
+from ...module_utils._rules.controller_checks import BASELINE_SINCE, GROWTH, REGRESSION_PERCENT
+from .._runs.past import DatedCounts, Machine, RecentValues, SavedCounts
 from .._runs.run import Host
 from .._runs.versions import Upgrade
 from .machines import gpu_slots
@@ -26,6 +27,7 @@ from .trends import Trends
 
 Figures = dict[str, dict[str, float]]  # a validation's values, by the subject's label and then by metric
 _MAX_RECENT_VALUES = 5
+_DAY_S = 86400
 # No figures are kept for links between GPUs (8 GPUs have 56), or for pairs of nodes (they change in each run). The
 # GPUs' and the ports' own values summarize those.
 _KINDS_WITH_FIGURES = ("node", "gpu", "port", "group")
@@ -91,18 +93,18 @@ class Readings:
     def _part_name(self, label: str | None) -> str:
         return self._uuids.get(label or "", label or "")
 
-    def _new_counts(self) -> Iterator[tuple[dict[str, SavedCounts], str, SavedCounts]]:
-        """For each reading of error counters, yield the part's stored counts, the `count_key` and the new counts."""
+    def _new_counts(self) -> Iterator[tuple[Subject, dict[str, SavedCounts], str, SavedCounts]]:
+        """For each reading of error counters, yield the part, its stored counts, the `count_key` and the new counts."""
         for record, reading in counter_readings(self._host):
             stored = self._counts.setdefault(self._part_name(subject_label(reading.subject)), {})
             new: SavedCounts = {"at": record["started_at"], "counts": dict(reading.counts)}
-            yield stored, count_key(record["probe"], reading.lifetime), new
+            yield reading.subject, stored, count_key(record["probe"], reading.lifetime), new
 
     def changed_counts(self) -> dict[str, SavedCounts]:
         """Return the stored error counts that differ from this validation's, by `count_key`."""
         return {
             key: stored[key]
-            for stored, key, new in self._new_counts()
+            for _subject, stored, key, new in self._new_counts()
             if key in stored and stored[key]["counts"] != new["counts"]
         }
 
@@ -115,7 +117,7 @@ class Readings:
         percent_of = functools.cache(lambda model: limits_of_host(self._host, model)[REGRESSION_PERCENT])
         is_guest = bool(observation.machine and observation.machine["guest"])
         self.trends.learn(observation.samples, observation.at, is_guest, percent_of, observation.scatter, upgrades)
-        self._learn_counts()
+        self._learn_counts(observation)
         for label, values in figures.items():
             recent = self._recent.setdefault(self._part_name(label), {})
             for metric, value in values.items():
@@ -124,11 +126,13 @@ class Readings:
                     recent[metric] = [*earlier, value][-_MAX_RECENT_VALUES:]
         self._saved.update(split_by_owner(self._host.name, list(self._slots), self.trends, self._counts, self._recent))
 
-    def _learn_counts(self) -> None:
+    def _learn_counts(self, observation: Observation) -> None:
         # A run that did not use the history has not checked whether the error counts grew. Then keep the old counts, so
         # that the next run still sees the growth.
         growth_was_judged = self._host.past and self._host.past["from_history"]
-        for stored, key, new in self._new_counts():
+        findings = observation.verdict["findings"]
+        failed = [each["subject"] for each in findings if (each["check"], each["status"]) == (GROWTH.name, "fail")]
+        for subject, stored, key, new in self._new_counts():
             if key not in stored:  # The counters have restarted, as after a boot. The probe's older counts are useless.
                 probe = key.split()[0]
                 for old_key in [old_key for old_key in stored if old_key.split()[0] == probe]:
@@ -136,7 +140,19 @@ class Readings:
                 stored[key] = new
             elif growth_was_judged:
                 # A counter that could not be read this time keeps its older count for the next comparison.
-                stored[key] = {**new, "counts": stored[key]["counts"] | new["counts"]}
+                latest: SavedCounts = {**new, "counts": stored[key]["counts"] | new["counts"]}
+                # A failure starts a new day, so that the same errors do not fail the part again after its repair.
+                if subject not in failed and (day_start := _day_start(stored[key], latest)):
+                    latest["day_start"] = day_start
+                stored[key] = latest
+
+
+def _day_start(before: SavedCounts, latest: SavedCounts) -> DatedCounts | None:
+    """Return the reading from which a day's errors are counted, or None if they are counted from the latest one."""
+    start = before.get("day_start") or before
+    if start["counts"] == latest["counts"] or not 0 <= unix_time(latest["at"]) - unix_time(start["at"]) < _DAY_S:
+        return None
+    return start
 
 
 def split_by_owner(

@@ -366,12 +366,14 @@ def _read_counters(record: Record) -> Iterator[CounterReading]:
             yield CounterReading(gpu_subject(gpu["pci_address"]), gpu["name"], gpu["uuid"], counts)
 
 
-def _judge_growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:
+def _judge_growth(
+    grown: Mapping[str, int], seconds: float, limits: Limits, when: str = "since it was last read"
+) -> Iterator[Finding]:
     """Judge how much each counter has grown in the `seconds` since an earlier run.
 
     Limits that are per day are scaled to that time, but never to less than one day.
     """
-    days, since = max(seconds / _DAY_S, 1), f"in the {format_duration(seconds)} since it was last read."
+    days, since = max(seconds / _DAY_S, 1), f"in the {format_duration(seconds)} {when}."
 
     def over_limit(
         what: str, count: int, warn_at: float, fail_at: float | None, action: str, repair: Ladder = NO_REPAIR
@@ -401,4 +403,14 @@ def _judge_growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> I
     yield from over_limit(f"An NVLink had to recover {plural(count, 'time')}", count, 0, None, link_action)
 
 
-COUNTERS = Counters(_read_counters, _judge_growth, lasting=("lifetime_corrected", "lifetime_uncorrected", *_ROWS))
+def _judge_daily_growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:
+    per_day = {name: count for name, count in grown.items() if name in (*_CORRECTED, *_LINK_ERRORS)}
+    return _judge_growth(per_day, seconds, limits, "up to this run")
+
+
+COUNTERS = Counters(
+    _read_counters,
+    _judge_growth,
+    lasting=("lifetime_corrected", "lifetime_uncorrected", *_ROWS),
+    judge_daily=_judge_daily_growth,
+)

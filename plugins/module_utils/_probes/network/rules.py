@@ -225,9 +225,13 @@ def _judge_counter_growth(grown: Mapping[str, int], seconds: float, limits: Limi
     return port_errors(grown, seconds, limits, "since it was last read", attended=False)
 
 
+def _judge_daily_drops(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:
+    return port_errors({"link_downed": drops_in(grown) or 0}, seconds, limits, "up to this run", attended=False)
+
+
 TWIN_RULES = TwinRules(
     port_features,
     _judge_among_twins,
     (*presence_rules.CHECKS, checks.RATE, checks.BOND, checks.PCIE),
 )
-COUNTERS = Counters(_counter_readings, _judge_counter_growth, in_place_of=(FLAPS,))
+COUNTERS = Counters(_counter_readings, _judge_counter_growth, in_place_of=(FLAPS,), judge_daily=_judge_daily_drops)

@@ -124,6 +124,29 @@ def test_counters_are_judged_by_their_growth(facts, diary, counter, before, afte
     assert (host["status"], found(host)) == (status, expected)
 
 
+@pytest.mark.parametrize(
+    ("counter", "step", "hours", "statuses"),
+    [
+        ("corrected", 4000, 1, ["warn", "warn", "fail"]),
+        ("corrected", 40, 1, ["pass", "pass", "warn"]),
+        ("corrected", 40, 12, ["pass", "pass", "pass"]),
+        ("crc_errors", 40, 1, ["pass", "pass", "warn"]),
+    ],
+)
+def test_a_limit_per_day_counts_the_errors_of_all_runs_in_that_day(facts, diary, counter, step, hours, statuses):
+    hosts = [diary.host(counted(facts, **{counter: run * step}), after_s=hours * 3600) for run in range(4)]
+    assert [host["status"] for host in hosts[1:]] == statuses
+
+
+def test_the_errors_that_failed_a_gpu_do_not_fail_it_again(facts, diary):
+    for count in (0, 6000, 12_000):
+        host = diary.host(counted(facts, corrected=count))
+    assert "12,000 new corrected ECC errors in the 2 h up to this run." in [
+        each["message"] for each in host["findings"]
+    ]
+    assert found(diary.host(facts["sound"] | counted(facts, corrected=12_001))) == []
+
+
 def test_running_again_at_once_does_not_clear_a_failing_growth(facts, diary):
     diary.host(counted(facts, corrected=0))
     worn = counted(facts, corrected=4_000_000)

@@ -13,6 +13,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.migrate import migrated_event
 from tests.support import rdma
+from tests.support.history import Diary
 from tests.support.node import Node
 from tests.support.rdma import named
 from tests.support.simulated import as_run, measure, run_events
@@ -243,6 +244,12 @@ def test_growth_since_the_baseline(sound, before, change, more, status):
     baseline = baseline_of({"n0": variant(sound, grown(**before))})
     found = found_in({"n0": variant(sound, change, **{"day": 2, "expected_ports": 5} | more)}, baseline)
     assert found == ({"n0": [("history.growth", status, "mlx5_2/1")]} if status else {})
+
+
+def test_a_link_that_drops_in_every_hour_fails_once_it_has_had_a_days_drops(sound, tmp_path):
+    diary = Diary(tmp_path)
+    hosts = [diary.host(variant(sound, grown(link_downed=2 * hour), expected_ports=5)) for hour in range(4)]
+    assert [host["status"] for host in hosts] == ["pass", "warn", "warn", "fail"]
 
 
 def test_a_baseline_of_an_earlier_release_has_neither_counts_nor_twins(sound):
