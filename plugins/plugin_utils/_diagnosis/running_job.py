@@ -134,6 +134,10 @@ def _why_the_cause_is_unknown(watched: WatchedJob) -> str | None:
         return f"Nothing stands out in {title}, but NCCL gave only {samples}, too few to find a slow rank."
     if left_out := watched.job["left_out"]:
         return f"Nothing stands out in what was seen of {title}, but the hardware of {left_out} was not seen."
+    if len(watched.ranks) > 1 and not watched.nccl:
+        return f"Nothing stands out in the GPUs and processes of {title}."
+    if {watch["has_progressed"] for watch in watched.nccl} == {False}:
+        return f"Nothing stands out in {title}, but NCCL counted none of its work, so a late rank may not show."
     return None
 
 

@@ -67,7 +67,7 @@ def test_a_stuck_rank(job):
 @pytest.mark.parametrize("has_json", [True, False])
 def test_a_job_that_hangs_with_no_rank_behind_is_not_healthy(job, has_json):
     with_cuda_graphs = job.ask_nccl(moves=False, has_json=has_json).diagnosis()
-    assert with_cuda_graphs["cause"] == "nothing"
+    assert with_cuda_graphs["cause"] == ("unknown" if has_json else "nothing")  # The text form has no counts.
     assert "CUDA graph" in with_cuda_graphs["not_seen"][0]
     for rank in range(64):
         job.gpu(rank)["activity"]["memory_percent"] = 0
@@ -165,6 +165,11 @@ def test_without_nccl_the_answer_says_so_and_uses_the_rest(job):
     assert diagnosis["answer"].startswith("Job 1234 is probably held up by rank 37, on node05 GPU 5, which is in therm")
     assert "NCCL's status could not be read" in diagnosis["answer"]
     assert diagnosis["not_seen"] == ["NCCL's status could not be read on node01: it did not answer in time."]
+
+
+def test_without_nccl_a_job_with_no_other_trouble_is_not_called_healthy(job):
+    job.node(0)["why_no_nccl"] = "it did not answer in time"
+    assert job.diagnosis()["cause"] == "unknown"
 
 
 def test_a_gpu_that_works_much_longer_is_named_though_its_host_is_on_time(job):
