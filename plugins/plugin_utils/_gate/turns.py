@@ -45,6 +45,7 @@ class Candidate(NamedTuple):
     turn_has_come: bool = True  # False if a patrol need not load the host yet
     is_newly_upgraded: bool = False  # Its versions have changed, and no run has tried to load it since.
     needs_service: bool = False  # The playbook repair has handed the host over, so one pass would prove little.
+    needs_a_turn: bool = True  # False if the run treats the host the same whether or not it has a job
 
 
 class Turns(NamedTuple):

@@ -149,6 +149,19 @@ def test_runs_that_end_at_once_tell_each_address_once_and_a_silent_one_is_given_
     assert inbox.titles() == [("mail", "GPU nodes: 1 unfit")]
 
 
+def test_a_passive_validation_tells_of_a_hooks_drain_and_takes_a_node_with_a_job_as_it_is(fleet, slurm, inbox):
+    fleet.vars["gpu_notify"] = [inbox.address("ops")]
+    node = fleet.add("n1")
+    fleet.add("n2")
+    node.gpu.stuck_at_zero = [(1 << 20, 3)]
+    assert check(node, "--level=prolog").returncode == 1
+    slurm.set("n1", "drain", for_slurm(f"prolog: memtest.errors on {node.gpu.address}"))
+    assert slurm.allocate("n2")
+    run = gate.play(fleet, "validate", gpu_validate_level="passive", gpu_validate_probes=["health"])
+    assert fleet.verdicts() == {"n1": "fail", "n2": "pass"}, run.stdout
+    assert [notice["title"] for _name, notice in inbox.take()] == ["GPU nodes: 1 held"]
+
+
 def test_a_node_whose_drain_a_person_has_taken_over_is_back_only_once_it_is_resumed(fleet, slurm, inbox):
     fleet.vars["gpu_notify"] = [inbox.address("ops")]
     gpu = fleet.add("n1").gpu

@@ -129,7 +129,10 @@ def sort_for_a_patrol(action: Action) -> Json:
 
 
 def sort_for_a_validation(action: Action) -> Json:
-    """Return, grouped by scheduler, the hosts that the playbook validate must check for users' jobs before a load."""
+    """Return, grouped by scheduler, the hosts that the playbook validate must check for users' jobs before a load.
+
+    The other hosts that have a scheduler are included, so that the alerts know whether a hook has drained them.
+    """
     candidates, all_have_a_scheduler = [], action.variables.get(_SCHEDULER, "none") != "none"
     for host in action.batch_hosts:
         if not (all_have_a_scheduler or _SCHEDULER in action.raw_variables(host)):
@@ -138,6 +141,7 @@ def sort_for_a_validation(action: Action) -> Json:
             continue
         variables = action.variables_of(host)
         has_loads = any(probe.loads for probe in chosen_probes(variables))
-        if has_loads and not allows_busy(draft_plan(variables)):
-            candidates.append(Candidate(read_gate_settings(variables, host, ignore_warning), initial_turn("validate")))
+        needs_a_turn = has_loads and not allows_busy(draft_plan(variables))
+        settings = read_gate_settings(variables, host, ignore_warning)
+        candidates.append(Candidate(settings, initial_turn("validate"), needs_a_turn=needs_a_turn))
     return _batches_result(candidates)

@@ -101,13 +101,14 @@ def reserve_nodes(action: NodeAction) -> Json:
     candidates = store.CANDIDATES.require(action.arguments["batch"])
     scheduler, run_commands = scheduler_of(action, candidates[0].settings)
     turns = take_turns(scheduler, run_commands, candidates, store.process_id(), action.check_mode)
-    if turns.trouble and candidates[0].turn["purpose"] == "patrol":
+    needed = {each.settings.host: turns.by_host[each.settings.host] for each in candidates if each.needs_a_turn}
+    if turns.trouble and (candidates[0].turn["purpose"] == "patrol" or not needed):
         action.warn(turns.trouble)
-    elif any(turn["obstacle"] == "unreserved" for turn in turns.by_host.values()):
+    elif any(turn["obstacle"] == "unreserved" for turn in needed.values()):
         action.warn(f"{turns.trouble} {_NOT_LOADED}")
     elif turns.trouble:
         action.warn(f"{turns.trouble} Nodes are loaded if no process uses their GPUs.")
-    for host, turn in turns.by_host.items():
+    for host, turn in needed.items():
         store.TURN.write(turn, host)
     for host, reading in turns.readings.items():
         store.SCHEDULER_READING.write(reading, host)
