@@ -88,7 +88,7 @@ def test_slowdowns_and_growth_are_found_with_no_baseline_named(fleet):
     worn.gpu.answer("GetRemappedRows", [40, 0, 0, 0])
     nic.count(symbol_error=5000)
     for gpu in halved.gpus[:4]:
-        gpu.rates["fp16_tflops"] /= 2
+        gpu.rates["fp16_tflops"] *= 0.55  # An exact half is too close to the floor that fails.
     hosts = run(fleet)
 
     def slower():
