@@ -138,5 +138,11 @@ def test_the_release_is_the_collections_version():
     assert f"\nversion: {RELEASE}\n" in (CHECKOUT / "galaxy.yml").read_text()
 
 
+def test_the_written_manual_stays_short():
+    generated = reference.generated_files()
+    words = {page.name: len(page.read_text().split()) for page in PAGES if page not in generated}
+    assert sum(words.values()) < 30_000, words
+
+
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
