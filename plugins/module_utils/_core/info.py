@@ -11,6 +11,7 @@ from typing import TypedDict
 from .address import canonical_address
 from .input import BadInput, shown
 from .problem import SavedProblem
+from .tray import Tray
 from .untyped import Json
 
 GUEST_MODES = ("passthrough", "vgpu")
@@ -32,6 +33,7 @@ class GpuDescription(TypedDict):
     vbios_version: str | None
     inforom_version: str | None
     module_id: int | None  # the GPU's place on the baseboard
+    tray: Tray | None  # None outside an NVLink rack
     architecture: str | None
     compute_capability: str | None
     memory_total_bytes: int | None

@@ -134,6 +134,7 @@ class FleetRules:
     twin_rules: TwinRules | None = None
     counters: Counters | None = None
     digest_rules: tuple[DigestRules, ...] = ()  # A node also applies these, to its own GPUs.
+    compares_trays: bool = False  # The findings from comparing the trays of an NVLink rack count as this probe's.
 
     def digest_rules_with(self, check: str) -> DigestRules | None:
         """Return the digest rules that give failures of this check, if there are any."""

@@ -96,6 +96,7 @@ class _PartLists(TypedDict, total=False):
     ports: list[PartEntry]
     pairs: list[PartEntry]
     groups: list[PartEntry]
+    domains: list[PartEntry]
 
 
 class _OriginKeys(TypedDict, total=False):

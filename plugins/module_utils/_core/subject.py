@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict, get_args
 
-Kind = Literal["node", "gpu", "link", "port", "pair", "group"]
+Kind = Literal["node", "gpu", "link", "port", "pair", "group", "domain"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 # Entries of these kinds are identified by the key `id`. A link joins two GPUs, a pair is two nodes, and a group is the
-# GPUs that run a collective together.
-PART_KINDS: tuple[Kind, ...] = ("link", "port", "pair", "group")
+# GPUs that run a collective together. A domain is the nodes that NVLink joins.
+PART_KINDS: tuple[Kind, ...] = ("link", "port", "pair", "group", "domain")
 
 
 class Subject(TypedDict):

@@ -114,7 +114,9 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
             judged.append((subject_of(scope.kind, entry), entry, entry_findings))
     for digest_rules in probe.fleet_rules.digest_rules:
         findings += DigestVotes(digest_rules, [record]).findings(record)
-    joint = list(probe.judging.judge_together(record))
+    joint = list(
+        probe.judging.judge_together({**record, "thresholds": thresholds, "model_thresholds": model_thresholds})
+    )
     findings += [joint_finding.finding for joint_finding in joint]
     # A joint finding covers several parts, such as all links of one bad GPU. Those parts get the status skip, not pass,
     # unless they have worse findings of their own.

@@ -29,6 +29,7 @@ from .._state.thresholds import limits_of_host
 from .._state.traits import traits_by_host
 from .._state.versions import not_yet_loaded, with_load
 from .baseline import Changes, Regressions, changes_since, judge_regressions
+from .domains import DomainJudge
 from .drift import Drift, TwinJudge, judge_drift
 from .growth import earlier_counts, with_growth
 from .link_blame import blame_common_parts
@@ -75,14 +76,17 @@ def judge_fleet(run: Run, today: str | None = None, measured: dict[str, Samples]
     )
     for name, finding in (*outliers, *drifted, *hot, *slower):
         fleet_findings[name].append(finding)
-    twins = TwinJudge(run, traits, limits_of)
+    twins, domains = TwinJudge(run, traits, limits_of), DomainJudge(run)
     for name, host in run.hosts.items():
-        peers[name] |= twins.peer_counts(host)
+        peers[name] |= twins.peer_counts(host) | domains.peer_counts(name)
 
     def verdict_of(host: Host) -> Verdict:
         # Comparisons change only these copies of the records. The saved records keep what the node found by itself.
         counts = earlier_counts(host, run.baseline)
-        records = {key: with_growth(twins.rejudged(host.name, record), counts) for key, record in host.records.items()}
+        records = {
+            key: with_growth(domains.rejudged(host.name, twins.rejudged(host.name, record)), counts)
+            for key, record in host.records.items()
+        }
         compared = replace(host, records=records)
         verdict = judge_host(compared, fleet_findings[host.name], today)
         if not host.past:

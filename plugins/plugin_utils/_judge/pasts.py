@@ -25,6 +25,7 @@ from .._state.samples import Samples
 from .._state.state import State, candidate_faults, open_failures
 from .._state.traits import versions_of
 from .._state.versions import changes_between, with_rates, with_versions_seen
+from .domains import rack_pasts
 from .fleet import observation_of
 from .observations import apply_all, journal_observations, replaced_observations
 from .verdict import judge_host, with_waiver
@@ -44,8 +45,11 @@ def attach_pasts(state: State, run: Run, measured: dict[str, Samples], inventory
     at = min(map(run.began, hosts), default=None) or utc_now()
     aliases = _Aliases(state, run, inventory)
     votes = remembered_votes(state.cohorts, run.hosts, at)
+    racks = rack_pasts(state, run, inventory, at)
     for host in hosts:
         host.past = {**_past_of(state, run, host, measured[host.name], aliases), "twins": votes.get(host.name, {})}
+        if host.name in racks:
+            host.past["rack"] = racks[host.name]
     run.peers = remembered_samples(state.cohorts, measured, at)
 
 

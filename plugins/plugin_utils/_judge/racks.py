@@ -38,7 +38,7 @@ def judge_rack_heat(
 ) -> Iterator[HostFinding]:
     by_conditions: dict[tuple[Hashable, ...], _RackTemperatures] = defaultdict(lambda: defaultdict(dict))
     for name, host in run.hosts.items():
-        if (rack := host.plan["rack"]) and (reading := _load_temperature(host, measured[name])):
+        if (rack := host.rack) and (reading := _load_temperature(host, measured[name])):
             conditions, temperature = reading
             by_conditions[conditions][rack][name] = temperature
     for (model, *_other_conditions), racks in by_conditions.items():
@@ -119,7 +119,7 @@ class RackCause(TypedDict):
 
 def rack_causes(run: Run, verdicts: Mapping[str, Verdict]) -> Iterator[RackCause]:
     """Yield the probable causes in each rack. Hosts that have no rack are left out of all counts."""
-    rack_of = {name: rack for name, host in sorted(run.hosts.items()) if (rack := host.plan["rack"])}
+    rack_of = {name: rack for name, host in sorted(run.hosts.items()) if (rack := host.rack)}
     rack_sizes, fleet_totals = Counter(rack_of.values()), Counter[str]()
     affected: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))  # hosts, by rack and check
     for name, rack in rack_of.items():

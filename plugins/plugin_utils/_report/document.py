@@ -131,7 +131,7 @@ def _host_report(host: Host, verdict: Verdict, repairs: list[Repair]) -> HostRep
         "findings": findings_after(repairs, verdict),
         "history": history,
         "level": host.plan["level"],
-        "rack": host.plan["rack"],
+        "rack": host.rack,
         "gate": host.gate,
         "repairs": list(map(repair_report, repairs)),
         "info": host.info,

@@ -56,11 +56,11 @@ def _location_of(host: Host) -> NetworkLocation | None:
     for record in host.records.values():
         if record["probe"] in _SPANNING_PROBES:
             parameters = record["parameters"]
-            return NetworkLocation(parameters.get("group"), parameters.get("rack", host.plan["rack"]))
+            return NetworkLocation(parameters.get("group"), parameters.get("rack") or host.rack)
     planned = host.plan["probes"]
     for name in _SPANNING_PROBES:
         if isinstance(planned, Mapping) and name in planned:
-            return NetworkLocation(parse_label(planned[name].get("group"), "group"), host.plan["rack"])
+            return NetworkLocation(parse_label(planned[name].get("group"), "group"), host.rack)
     return None
 
 
@@ -72,7 +72,7 @@ class Partners:
         # A run with no test between nodes can still report a standing network failure. Then any tested host may be a
         # partner.
         candidates = self.locations or {
-            name: NetworkLocation(None, host.plan["rack"])
+            name: NetworkLocation(None, host.rack)
             for name, host in run.hosts.items()
             if not (host.plan["turn"] and host.plan["turn"]["deferred"])
         }
@@ -82,6 +82,6 @@ class Partners:
 
     def nearest(self, host: Host, count: int) -> list[str]:
         """Return partners for the host: fit hosts, nearest first, then unfit ones, which may be repaired in time."""
-        location = self.locations.get(host.name, NetworkLocation(None, host.plan["rack"]))
+        location = self.locations.get(host.name, NetworkLocation(None, host.rack))
         names = self._fit.nearest(location, count + 1) + self._unfit.nearest(location, count + 1)
         return [name for name in names if name != host.name][:count]

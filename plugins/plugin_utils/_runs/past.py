@@ -238,7 +238,26 @@ class LateJob(TypedDict):
     at: str
 
 
+class KnownTray(TypedDict):
+    """A tray of an NVLink rack, as it was last read."""
+
+    rack: str
+    domain: str | None
+    model: str | None  # of its GPUs
+
+
+class RackPast(TypedDict):
+    """What was known of a rack's other trays when one tray was judged."""
+
+    other_trays: dict[str, KnownTray]  # by host: those of its rack or domain that only the history knew
+    usual_size: int | None  # how many trays like domains have
+    unread_hosts: int  # how many of the inventory's hosts may be trays that no run has read
+    unreachable_trays: int  # how many of the domain's known trays were in the run, and could not be read
+    faulty_trays: dict[str, list[str]]  # by check: the domain's trays that found such a fault in themselves in that run
+
+
 class _OptionalPastKeys(TypedDict, total=False):
+    rack: RackPast  # only for a tray
     late_jobs: dict[str, list[LateJob]]  # by the GPU's UUID; left out if no GPU of the host was ever late
     repairs: list[Repair]  # oldest first; left out if the host has had none
     versions: Versions  # with the upgrade and the rates that this validation found; left out if there was never one

@@ -16,6 +16,7 @@ from ...module_utils._core.info import GpuIdentity, Info
 from ...module_utils._core.problem import SavedProblem
 from ...module_utils._core.record import Record
 from ...module_utils._core.subject import Subject
+from ...module_utils._core.tray import Tray, rack_of, tray_of
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._runner.journal import JournalExcerpt, is_standalone
@@ -212,6 +213,15 @@ class Host:
     def own_records(self) -> list[Record]:
         """The records that this validation measured. A merge of runs also gives a host older records; not those."""
         return [record for record in self.records.values() if "from_run" not in record]
+
+    @property
+    def tray(self) -> Tray | None:
+        return tray_of(self.info["gpus"]) if self.info else None
+
+    @property
+    def rack(self) -> str | None:
+        """The rack that the user names, or else the one that the hardware reports."""
+        return self.plan["rack"] or (rack_of(tray) if (tray := self.tray) else None)
 
     @property
     def past_faults(self) -> list[Fault]:

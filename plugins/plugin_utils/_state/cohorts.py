@@ -13,9 +13,10 @@ from collections.abc import Collection, Mapping, MutableMapping
 from typing import Any
 
 from ...module_utils._core.comparison import Feature
+from ...module_utils._core.tray import rack_of
 from ...module_utils._probes.catalog import PROBES
 from .._runs.codec import encode
-from .._runs.past import Features, FeatureVotes, Sample, Traits
+from .._runs.past import Features, FeatureVotes, KnownTray, Sample, Traits
 from .._runs.run import Host
 from .samples import GroupKey, Samples
 from .traits import model_and_server, traits_of
@@ -23,6 +24,7 @@ from .traits import model_and_server, traits_of
 ENOUGH_PEERS = 64
 _MAX_SAMPLE_AGE_DAYS = 30
 _MAX_FEATURE_AGE_DAYS = 90  # A node that has not been seen for longer has probably left the fleet.
+_TRAYS = "trays"  # the key of the cohort that has every tray of an NVLink rack
 
 Cohort = dict[str, tuple[str, Any]]  # by host, oldest first: when the host was seen, and its samples or its features
 Cohorts = MutableMapping[str, Cohort]  # by `cohort_key`
@@ -64,6 +66,17 @@ def _features_by_group(host: Host) -> dict[NodeGroup, Mapping[str, Feature]]:
     return {(probe, kind_of_node(traits)): features for probe, features in features_of_host(host).items()}
 
 
+def known_tray(host: Host) -> KnownTray | None:
+    if not (host.info and (tray := host.tray)):
+        return None
+    return {"rack": rack_of(tray), "domain": tray["domain"], "model": host.info["model"]}
+
+
+def remembered_trays(cohorts: Cohorts, at: str) -> dict[str, KnownTray]:
+    since = date_days_before(at, _MAX_FEATURE_AGE_DAYS)
+    return {host: tray for host, (seen_at, tray) in (cohorts.get(_TRAYS) or {}).items() if seen_at >= since}
+
+
 def join_cohorts(cohorts: Cohorts, host: Host, samples: Samples, at: str) -> None:
     """Put the host's new samples and features into their cohorts, in place of its earlier ones."""
     by_group: dict[GroupKey, list[Sample]] = defaultdict(list)
@@ -76,6 +89,8 @@ def join_cohorts(cohorts: Cohorts, host: Host, samples: Samples, at: str) -> Non
             del cohort[oldest_host]
     for node_group, features in _features_by_group(host).items():
         _join(cohorts, cohort_key(node_group), host.name, at, features)
+    if tray := known_tray(host):
+        _join(cohorts, _TRAYS, host.name, at, tray)
 
 
 def _join(cohorts: Cohorts, key: str, host: str, at: str, content: object) -> Cohort:

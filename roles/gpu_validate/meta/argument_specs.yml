@@ -64,6 +64,7 @@ argument_specs:
       gpu_validate_rack:
         description:
           - The host's rack, or any other label to group nodes by.
+          - By default, a tray of an NVLink rack has the serial number of that rack.
           - The report groups its map by it and names racks in which faults or heat gather.
           - The test between nodes takes it that the nodes of a rack share their first switches.
         type: raw
@@ -218,6 +219,12 @@ argument_specs:
         type: raw
       gpu_validate_max_unclaimed_memory_mib:
         description: "GPU memory in use that no listed process holds."
+        type: raw
+      gpu_validate_min_domain_trays:
+        description: "The fewest trays that a tray's NVLink domain must have."
+        type: raw
+      gpu_validate_require_imex:
+        description: "Whether IMEX must run on a tray. By default, if its service is enabled and lists nodes."
         type: raw
       gpu_validate_expected_cpu_count:
         description: "Logical CPUs that must be online, as lscpu counts them."

@@ -64,6 +64,7 @@ FUNCTIONS = {
     "nvmlDeviceGetPcieThroughput": "handle int",
     "nvmlDeviceGetPerformanceState": "handle",
     "nvmlDeviceGetPersistenceMode": "handle",
+    "nvmlDeviceGetPlatformInfo": "handle &c_nvmlPlatformInfo_v2_t",
     "nvmlDeviceGetPowerManagementDefaultLimit": "handle",
     "nvmlDeviceGetPowerManagementLimit": "handle",
     "nvmlDeviceGetPowerSource": "handle",
@@ -162,6 +163,7 @@ CONSTANTS = {
     "nvmlGpuFabricInfo_v2": 0x02000024,
     "nvmlGpuFabricInfo_v3": 0x03000028,
     "nvmlMemory_v2": 0x02000028,
+    "nvmlPlatformInfo_v2": 0x0200002C,
 }
 
 # Fields in order, as name:type or name:type*length. A type is a structure, sample, or one of ctypes (default uint).
@@ -198,6 +200,10 @@ STRUCTURES = {
     "c_nvmlGridLicenseExpiry_t": "year month:ushort day:ushort hour:ushort min:ushort sec:ushort status:ubyte",
     "c_nvmlMemory_t": "total:ulonglong free:ulonglong used:ulonglong",
     "c_nvmlMemory_v2_t": "version total:ulonglong reserved:ulonglong free:ulonglong used:ulonglong",
+    "c_nvmlPlatformInfo_v2_t": (
+        "version=nvmlPlatformInfo_v2 ibGuid:char*16 chassisSerialNumber:char*16 slotNumber:char trayIndex:char "
+        "hostId:char peerType:char moduleId:char"
+    ),
     "c_nvmlProcessInfo_v3_t": "pid usedGpuMemory:ulonglong gpuInstanceId computeInstanceId",
     "c_nvmlRowRemapperHistogramValues": "max high partial low none",
     "c_nvmlUtilization_t": "gpu memory",

@@ -14,6 +14,7 @@ from ..host import process_name
 from ..pci.sysfs import LinkSpeed, valid_width
 from . import gpm, nvlinks
 from .calls import NOT_FOUND, Handle
+from .tray import read_tray
 
 # The values of NVML's enums, from nvml.h.
 _GRAPHICS_CLOCK, _SM_CLOCK, _MEMORY_CLOCK = 0, 1, 2
@@ -105,6 +106,7 @@ class NvmlDevice:
             "vbios_version": gpu.text("GetVbiosVersion"),
             "inforom_version": gpu.text("GetInforomImageVersion"),
             "module_id": gpu.ask("GetModuleId"),
+            "tray": read_tray(gpu),
             "architecture": _ARCHITECTURES.get(gpu.ask("GetArchitecture")),
             "compute_capability": f"{capability[0]}.{capability[1]}" if capability else None,
             "memory_total_bytes": memory.total if memory else None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from ..._core.address import canonical_address
 from ..._core.untyped import Json
@@ -122,9 +123,17 @@ def read_nvlinks(gpu: Handle) -> NvLinks:
     }
 
 
+def fabric_info(gpu: Handle) -> Any:
+    return next(filter(None, (gpu.structure(*call) for call in _FABRIC_CALLS)), None)
+
+
+def fabric_state(info: Any) -> str | None:
+    return _FABRIC_STATES.get(info.state) if info else None
+
+
 def read_fabric(gpu: Handle) -> Fabric:
-    info = next(filter(None, (gpu.structure(*call) for call in _FABRIC_CALLS)), None)
-    state = _FABRIC_STATES.get(info.state) if info else None
+    info = fabric_info(gpu)
+    state = fabric_state(info)
     if state != "completed":  # The struct's other fields are valid only once the GPU has registered with the fabric.
         return {"state": state, "status": None, "health_mask": None, "health_summary": None}
     return {

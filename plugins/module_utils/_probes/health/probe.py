@@ -10,13 +10,17 @@ from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
 from ..._core.record import GpuEntry
 from ..._core.settings import LOOKBACK_ARGUMENT, parse_lookback
 from ..._core.task import WorkerOutcome
+from ..._core.tray import tray_of
 from ..._core.untyped import Json
 from ..._hardware.fabric_manager import fabric_manager_pids, nvswitch_addresses
+from ..._hardware.imex import read_imex
 from ..._hardware.pci.sysfs import RESERVING_DRIVERS, pci_device
+from ..._rules import domain_checks
 from ..._rules.expectations import EXPECTED
 from . import nvlink_rules, record, rules
 from .nvlink_rules import fabric_state
 from .record import FromGpuInfo, HealthGpu, HealthParameters
+from .tray_rules import judge_tray
 from .worker import read_health
 
 
@@ -44,8 +48,9 @@ def measure(context: ProbeContext[HealthParameters]) -> Measurements:
 
     machine = context.survey.machine
     log = context.kernel_log(context.parameters["xid_lookback_s"])
-    node = {"kernel_log": log, "pci_count": machine["pci_count"], "reserved": machine["reserved"]}
+    node: Json = {"kernel_log": log, "pci_count": machine["pci_count"], "reserved": machine["reserved"]}
     gpus = [entry(gpu) for gpu in context.gpus]
+    node["imex"] = read_imex(context.settings.host_root) if tray_of(context.gpus) else None
     return Measurements({"gpu": gpus}, node | _nvswitch_state(context.settings.host_root, gpus))
 
 
@@ -66,7 +71,8 @@ HEALTH: Probe[HealthParameters] = Probe(
     ),
     judging=Judging(
         scopes=(Scope("gpu", HealthGpu, rules.judge, record.METRICS, record.panels),),
-        thresholds=rules.THRESHOLDS,
+        thresholds=(*rules.THRESHOLDS, *domain_checks.THRESHOLDS),
+        judge_together=judge_tray,
         judge_info=rules.judge_info,
         info_thresholds=EXPECTED.thresholds,
         needs_kernel_log=True,
@@ -74,6 +80,7 @@ HEALTH: Probe[HealthParameters] = Probe(
     fleet_rules=FleetRules(
         traits=(nvlink_rules.LINKS_UP,),
         counters=rules.COUNTERS,
+        compares_trays=True,
     ),
     retest=Retest(covers=lambda newer, older: newer["xid_lookback_s"] >= older["xid_lookback_s"]),
 )

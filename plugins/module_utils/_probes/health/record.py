@@ -9,6 +9,7 @@ from ..._core.metric import Metric, Series
 from ..._core.panel import Fact, Panel
 from ..._core.record import GpuEntry, NodeEntry, View
 from ..._core.telemetry import GpuProcess, PowerAndTemperature
+from ..._core.tray import Imex, Tray, position_of
 from ..._core.units import with_unit
 from ..._hardware.device import Ecc, Fabric, NvLinks
 from ..._rules.expectations import GpuHardware, GpuSettings
@@ -48,6 +49,7 @@ class FromGpuInfo(GpuSettings, GpuHardware):
     architecture: str | None
     virtualization: str | None
     c2c: bool | None
+    tray: Tray | None
 
 
 class HealthGpu(GpuEntry, FromGpuInfo, HealthMeasurements):
@@ -59,6 +61,7 @@ class HealthNode(NodeEntry):
 
     nvswitch_count: int | None  # NVSwitches on the PCI bus, without any that are set aside for a guest
     fabric_manager_running: bool | None
+    imex: Imex | None  # None outside an NVLink rack
 
 
 HealthView = View[HealthParameters, HealthGpu]
@@ -124,4 +127,7 @@ def panels(gpu: HealthGpu, _view: HealthView) -> Iterator[Panel]:
         yield Fact("Remapped rows", rows)
     if (links := gpu["nvlink"]) and links["up"] is not None:
         yield Fact("NVLinks", f"{links['up']} up, {len(links['down'])} down")
+    if tray := gpu.get("tray"):
+        yield Fact("NVLink domain", tray["domain"] or "none")
+        yield Fact("Position", position_of(tray))
     yield Fact("MIG instances", gpu["mig_instances"])

@@ -1,0 +1,148 @@
+"""Racks of 18 trays, through the real recording, history and gate."""
+
+import pytest
+
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import decide
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.demands import demanded_faults
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
+from tests.support import gate, nvl72
+from tests.support.history import finding
+from tests.support.network import findings
+from tests.support.nvl72 import ADDRESSES, domain_of, placed, rack
+
+A, B = domain_of("a"), domain_of("b")
+EIGHTEEN = {"thresholds": {"min_domain_trays": 18}}
+
+
+@pytest.fixture(scope="module")
+def tray(tmp_path_factory):
+    return nvl72.facts_of(nvl72.tray(tmp_path_factory.mktemp("rack") / "tray"), ("health", "pcie", "memtest"))
+
+
+@pytest.fixture(scope="module")
+def passive(tray):
+    return {key: tray[key] for key in ("gpu_info", "gpu_health")}
+
+
+@pytest.fixture
+def run(diary):
+    def run(hosts, inventory=None, **plan):
+        recording = diary.start(hosts, **plan)
+        recording.inventory = list(inventory or hosts)
+        return recording.finish(partial=False)[0]["hosts"]
+
+    return run
+
+
+def only(hosts, *names):
+    return {name: hosts[name] for name in names}
+
+
+def test_two_sound_racks_that_share_a_clique_id_are_admitted(run, tray):
+    hosts = run(rack(tray) | rack(tray, "b"))
+    assert {host["status"] for host in hosts.values()} == {"pass"}
+    assert {name[0]: host["rack"] for name, host in hosts.items()} == {"a": "1823825185597", "b": "1823825185598"}
+    for host in hosts.values():
+        assert decide(host | {"check_mode": False, "turn": None}, gate.settings()).hold is None
+
+
+def test_the_users_rack_wins(run, passive):
+    assert run(rack(passive, trays=1), rack="r7")["a0"]["rack"] == "r7"
+
+
+@pytest.mark.parametrize("clique", [7, None])
+def test_a_tray_in_the_wrong_clique_is_named_alone_until_it_is_back(run, diary, passive, clique):
+    sound = rack(passive) | rack(passive, "b")
+    stray = {"a5": placed(passive, "a", 5, clique)}
+    expected = {"a5": [("domain.wrong_clique", "fail", None)]}
+    assert findings(run(sound | stray, **EIGHTEEN)) == expected
+    assert findings(run(stray, sound)) == expected
+    assert findings(diary.as_it_stands()) == expected
+    assert findings(run(only(sound, "a5"), sound)) == {}
+    assert findings(diary.as_it_stands()) == {}
+
+
+def test_a_wrong_clique_stands_once_the_other_trays_are_forgotten(run, diary, passive):
+    stray = {"a5": placed(passive, "a", 5, 7)}
+    diary.clock -= 100 * 86400
+    run(rack(passive) | stray)
+    assert findings(run(stray, after_s=95 * 86400)) == {"a5": [("history.standing", "fail", None)]}
+
+
+def test_several_strays_are_one_finding_about_the_domain(run, passive):
+    strays = {f"a{index}": placed(passive, "a", index, index) for index in (3, 4, 5)}
+    hosts = run(rack(passive) | strays)
+    assert findings(hosts) == {key: [("domain.wrong_clique", "fail", A)] for key in strays}
+    assert len({hosts[name]["findings"][0]["message"] for name in strays}) == 1
+
+
+def test_a_partition_of_two_trays_warns_unless_it_is_stated(run, passive):
+    pair = {f"a{index}": placed(passive, "a", index, 7) for index in (0, 1)}
+    assert findings(run(rack(passive) | pair)) == {key: [("domain.wrong_clique", "warn", None)] for key in pair}
+    assert findings(run(rack(passive) | pair, thresholds={"min_domain_trays": 2})) == {}
+
+
+def test_a_rack_whose_domain_has_a_new_id_raises_no_alarm(run, passive):
+    run(sound := rack(passive))
+    assert findings(run({f"a{index}": placed(passive, "a", index, 7) for index in range(4)}, sound, **EIGHTEEN)) == {}
+
+
+def test_a_domain_with_fewer_trays_than_its_like_warns(run, passive):
+    short = rack(passive, "b", 17)
+    assert findings(run(rack(passive) | short)) == {key: [("domain.trays", "warn", B)] for key in short}
+    assert findings(run(only(short, "b3"), rack(passive) | short)) == {"b3": [("domain.trays", "warn", B)]}
+
+
+def test_a_domain_with_fewer_trays_than_stated_fails_until_it_is_whole(run, passive):
+    whole, short = rack(passive), rack(passive, trays=17)
+    run(whole, **EIGHTEEN)
+    assert findings(run(short, **EIGHTEEN)) == {key: [("domain.trays", "fail", A)] for key in short}
+    assert findings(run(whole, **EIGHTEEN)) == {}
+
+
+def test_a_tray_that_was_added_but_not_read_clears_nothing(run, passive):
+    short = rack(passive, trays=17)
+    run(short, **EIGHTEEN)
+    assert findings(run(only(short, "a0"), [*short, "a17"], **EIGHTEEN)) == {"a0": [("history.standing", "fail", A)]}
+
+
+def test_a_run_of_some_trays_raises_no_alarm(run, passive):
+    fleet = rack(passive) | rack(passive, "b")
+    some = rack(passive) | rack(passive, "b", 12)
+    first = run(some, fleet, **EIGHTEEN)
+    assert (findings(first), finding(first["b0"], "domain.trays")["status"]) == ({}, "skip")
+    run(fleet)
+    for inventory in (fleet, ["b4"]):
+        assert run(only(fleet, "b4"), inventory, **EIGHTEEN)["b4"]["findings"] == []
+
+
+def test_the_first_tray_of_a_new_inventory_raises_no_alarm(run, passive):
+    assert findings(run(rack(passive, trays=1), **EIGHTEEN)) == {}
+
+
+def without_imex(passive, *indexes):
+    hosts = rack(passive, status="DEGRADED", absent_nodes=[ADDRESSES[index] for index in indexes])
+    return hosts | {f"a{index}": placed(passive, "a", index, running=False) for index in indexes}
+
+
+def test_only_the_tray_whose_imex_is_down_is_named(run, passive):
+    hosts = without_imex(passive, 5)
+    assert findings(run(hosts)) == {"a5": [("imex.down", "fail", None)]}
+    alone = run(only(hosts, "a2"), hosts)
+    assert findings(alone) == {"a2": [("imex.degraded", "warn", A)]}
+    assert ADDRESSES[5] in alone["a2"]["findings"][0]["message"]
+    assert findings(run(rack(passive))) == {}
+
+
+def test_imex_down_on_several_trays_is_one_finding_about_the_domain(run, diary, passive):
+    hosts = run(without_imex(passive, 5, 6, 7))
+    assert findings(hosts) == {key: [("imex.down", "fail", A)] for key in ["a5", "a6", "a7"]}
+    assert hosts["a5"]["findings"][0]["message"] == "IMEX is down on 3 trays: a[5-7]."
+    assert findings(diary.as_it_stands()) == findings(hosts)
+    assert findings(run(only(rack(passive), "a5"), hosts)) == {}
+    assert findings(diary.as_it_stands()) == findings(only(hosts, "a6", "a7"))
+
+
+def test_a_schedulers_reason_can_name_a_domain():
+    reason = Reason("fail", "imex.down", must_pass=f"health(any) for imex.down@domain:{A}; 4 GPUs")
+    assert [fault["finding"]["subject"] for fault in demanded_faults(reason, "a5")] == [{"kind": "domain", "id": A}]
