@@ -3,6 +3,12 @@
 import html
 import re
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_thresholds
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import rejudge
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import parse_waivers
+
 
 def _text(markup):
     spaced = re.sub(r"<(small|br|p|li|td|th|div)\b", r" <\1", markup)
@@ -43,3 +49,15 @@ class Acceptance:
         }
         (accepts,) = signs
         return accepts
+
+
+def judged(run, names=None, by_model=None, waivers=(), **thresholds):
+    by_model = {model: parse_thresholds(own) for model, own in (by_model or {}).items()}
+    policy = {"thresholds": parse_thresholds(thresholds), "model_thresholds": by_model}
+    for name in names or run.hosts:
+        rejudge(run.hosts[name], policy | {"waivers": parse_waivers({"waivers": list(waivers)})})
+    return run
+
+
+def record_of(run):
+    return Acceptance("".join(render_acceptance(Report(run))))

@@ -1,4 +1,4 @@
-"""Runs a ticket's command as its reader would, in a shell."""
+"""Uses a ticket as its reader would: finds a block of it, or runs its command in a shell."""
 
 import os
 import shlex
@@ -18,3 +18,8 @@ def paste(fleet, ticket, program, more=""):
     return subprocess.run(
         ["bash", "-c", script], cwd=fleet.root, env=environment, input="", capture_output=True, text=True
     )
+
+
+def block(text, start):
+    (only,) = (each for each in text.split("\n\n") if each.startswith(start))
+    return only

@@ -58,6 +58,7 @@ class _KeysAddedByController(TypedDict, total=False):
     bars: list[MissedLimit]  # the limits that a retest must reach
     trait: str  # In a drift finding, the key of the version or setting that differs.
     after_upgrade: str  # In a regression, the change of versions that is its likely cause.
+    job: str  # If the playbook diagnose found this in a user's job, the job's title, such as "job 1234".
     from_run: str  # In a merged report, the id of the earlier run that this finding comes from.
     earlier: EarlierFailure
     waived: WaiverNote

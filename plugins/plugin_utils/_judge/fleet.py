@@ -23,8 +23,9 @@ from .._diagnosis.diagnosis import Diagnosis
 from .._runs.past import Sample, Traits, saved_sample
 from .._runs.run import Host, Run, Verdict
 from .._settings.policy import Policy, override_policy
+from .._state.machines import gpu_slots, seen_machine
 from .._state.observation import Observation
-from .._state.samples import Samples, samples_by_host
+from .._state.samples import Samples, group_key, samples_by_host
 from .._state.thresholds import limits_of_host
 from .._state.traits import traits_by_host
 from .._state.versions import not_yet_loaded, with_load
@@ -146,14 +147,18 @@ def _extra_peers(run: Run, baseline_samples: list[Sample], measured: dict[str, S
     """Return earlier runs' values of parts that this run did not measure, so that a small run can find outliers."""
     if not (baseline_samples or run.peers):
         return []
-
-    def part_of(sample: Sample) -> str:
-        return sample.lasting_id or sample.host
-
-    counted = {part_of(sample) for samples in measured.values() for sample in samples.values}
-    from_baseline = [sample for sample in baseline_samples if part_of(sample) not in counted]
-    counted.update(map(part_of, from_baseline))
-    return from_baseline + [sample for sample in map(saved_sample, run.peers) if part_of(sample) not in counted]
+    counted = {sample.lasting_id or sample.host for samples in measured.values() for sample in samples.values}
+    slots_now = {name: slots for name, host in run.hosts.items() if (slots := gpu_slots(seen_machine(host)))}
+    peers, seen = [], set[object]()
+    for sample in (*baseline_samples, *reversed(list(map(saved_sample, run.peers)))):
+        part, group = sample.lasting_id or sample.host, group_key(sample)
+        has_left_its_node = sample.kind == "gpu" and sample.host in slots_now and part not in slots_now[sample.host]
+        # A part counts once, even if it has moved. So does a slot, even if it has had several parts.
+        keys = {(group, sample.host, sample.id), (group, sample.lasting_id or (sample.host, sample.id))}
+        if part not in counted and not has_left_its_node and seen.isdisjoint(keys):
+            peers.append(sample)
+            seen |= keys
+    return peers
 
 
 def observation_of(run: Run, host: Host, verdict: Verdict, peers: Mapping[str, int]) -> Observation:

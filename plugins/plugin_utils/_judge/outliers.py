@@ -65,6 +65,7 @@ class GroupStatistics(NamedTuple):
     median: float
     # The standard deviation, estimated from the median absolute deviation so that outliers do not widen it.
     deviation: float
+    earlier: int = 0  # how many of the parts only earlier runs measured
 
 
 def key_of_group(group: MetricGroup) -> GroupKey:
@@ -94,7 +95,9 @@ def judge_outliers(
         kind, model, metric_key, platform = key
         metric = METRICS[kind, metric_key]
         values = list(itertools.chain.from_iterable(batch.values for _host, _table, batch in batches[key]))
+        earlier_count = len(earlier_values[key])
         stats = statistics_of(values + earlier_values[key])
+        stats = stats._replace(size=_part_count(batches[key]) + earlier_count, earlier=earlier_count)
         outliers = list(_outliers_in(batches[key], metric, stats, limits_of, peers))
         findings += outliers
         groups.append(
@@ -108,7 +111,7 @@ def judge_outliers(
                 "better": metric.better,
                 "median": round(stats.median, 3),
                 "deviation": round(stats.deviation, 3),
-                "baseline_gpus": len(earlier_values[key]),
+                "baseline_gpus": earlier_count,
                 "values": values,
                 "outliers": [
                     {"host": sample.host, "subject": sample.subject, "gpu": finding["gpu"], "value": sample.value}
@@ -117,6 +120,13 @@ def judge_outliers(
             }
         )
     return groups, blame_common_parts(findings, measured)
+
+
+def _part_count(batches: list[_HostBatch]) -> int:
+    """Count the parts behind the values. A part has two values if a merge has kept its harder test beside a retest."""
+    if len({host for host, _table, _batch in batches}) == len(batches):
+        return sum(len(batch.values) for _host, _table, batch in batches)
+    return len({(host, table.ids[index]) for host, table, batch in batches for index in batch.indexes})
 
 
 def _report_order(key: GroupKey) -> tuple[int, str, int, str]:
@@ -142,7 +152,7 @@ def _outliers_in(
 
 def outlier_limit(metric: Metric[Any, Any], stats: GroupStatistics, limits: Limits) -> float | None:
     """Return the limit beyond which a value is an outlier, or None if the group cannot show outliers."""
-    size, median, deviation = stats
+    size, median, deviation = stats.size, stats.median, stats.deviation
     # The limit is a share of the median, so a median of 0, as for an error counter, gives no limit.
     if not median or size < limits[OUTLIER_MIN_PEERS]:
         return None
@@ -154,10 +164,11 @@ def _outlier_finding(
     sample: Sample, metric: Metric[Any, Any], stats: GroupStatistics, limit: float, limits: Limits
 ) -> Finding:
     share, side = abs(1 - sample.value / stats.median), "below" if sample.value < stats.median else "above"
+    earlier = f", {stats.earlier:,} of them from earlier runs" if stats.earlier else ""
     finding = OUTLIER.finding(
         "fail" if limits[FAIL_ON_OUTLIERS] else "warn",
         f"{metric.label} is {metric.worded(sample.value)}, {share:.0%} {side} "
-        f"the median of {stats.size:,} like {kind_noun(sample.kind)}s ({stats.median:,.1f}).",
+        f"the median of {stats.size:,} like {kind_noun(sample.kind)}s ({stats.median:,.1f}){earlier}.",
         measured=sample.value,
         limit=round(limit, 2),
         action=None if sample.kind == "gpu" else _NON_GPU_ACTION,

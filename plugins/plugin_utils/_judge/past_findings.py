@@ -133,6 +133,8 @@ def _standing_failure(faults: list[Fault], finding: Finding, observation: Observ
     if subject["kind"] == "port":
         action += " If the port is no longer used, put it in ignore_ports."
     standing = STANDING.finding(finding["status"], message, measured=finding["check"], action=action, subject=subject)
+    if "job" in finding:
+        standing["job"] = finding["job"]
     repair = common_ladder(each["finding"]["repair"] for each in faults)
     return {**standing, "repair": repair, "earlier": _earlier_failure(faults, observation)}
 

@@ -105,6 +105,8 @@ def _record_findings(host: Host) -> Iterator[Finding]:
     loads = [record for record in host.own_records if PROBES[record["probe"]].loads]
     for record in host.records.values():
         findings = record["findings"] if PROBES[record["probe"]].loads else findings_after_resets(record, loads)
+        if PROBES[record["probe"]].for_a_job and (job := host.plan["user_job"]):
+            findings = [{**finding, "job": job["title"]} for finding in findings]
         for finding in findings:
             if "from_run" not in record:
                 yield {**finding, "probe": record["probe"]}

@@ -58,7 +58,7 @@ def _without_secrets(host: HostReport) -> object:
 
 
 def saved_evidence_of(report: Report, folder: Path, names: list[str]) -> Iterator[tuple[str, SavedEvidence]]:
-    """Yield each named host with the evidence from the saved run. The hosts must be unfit, as others have no ticket."""
+    """Yield each named host with the evidence from the saved run. Each must be one of `ticket_files`."""
     tickets = {name: folder / path for path, name in ticket_files(report).items()}
     run = report.document["run"]
     for name in names:

@@ -6,13 +6,13 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.acceptance import Acceptance
+from tests.support.acceptance import Acceptance, judged
 from tests.support.fleet import Fleet
 from tests.support.history import replace_gpu
 from tests.support.host import make_a_server
 from tests.support.node import Node
 from tests.support.rdma import fit_nics
-from tests.support.reports import write_report
+from tests.support.reports import altered, unreachable, write_report
 from tests.support.simulated import as_run, measure, twin
 
 expect.set_options(timeout=30_000)
@@ -137,3 +137,32 @@ def test_a_delivery_prints_on_a_few_sheets_and_nothing_is_cut_off(page, delivery
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 680, "height": 1000})
     assert page.evaluate("document.documentElement.scrollWidth") <= 680
+
+
+@pytest.fixture(scope="module")
+def faulty_delivery(tmp_path_factory):
+    """Six nodes: two copy slowly at different rates, one has a narrow link, one is waived and one is unreachable."""
+    folder = tmp_path_factory.mktemp("faulty")
+    facts = measure(make_a_server(Node(folder / "node", 2, "direct")), ("health", "host", "pcie", "memtest"))
+    hosts = {f"gpu{number}": twin(facts, f"gpu{number}") for number in range(1, 6)}
+    for name, rate in (("gpu1", 11.0), ("gpu2", 22.0), ("gpu4", 25.0)):
+        hosts[name] = altered(hosts[name], "pcie", h2d_gbs=rate)
+    hosts["gpu3"]["gpu_pcie"]["gpus"][1]["hops"][-1]["width"] = 8
+    run = judged(as_run(hosts | {"gpu6": {}}).apply([unreachable("gpu6")]), expected_pcie_width=16)
+    waivers = [{"check": "pcie.bandwidth", "reason": "Riser on order"}]
+    write_report(folder, judged(run, ["gpu4"], waivers=waivers, expected_pcie_width=16))
+    return folder / "acceptance.html"
+
+
+@pytest.mark.parametrize(("media", "width"), [("screen", 1200), ("screen", 660), ("screen", 360), ("print", 680)])
+def test_each_figure_is_in_view_with_its_own_nodes(page, faulty_delivery, media, width):
+    page.emulate_media(media=media)
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto(faulty_delivery.as_uri())
+    for rate, name in (("11.0 GB/s", "gpu1"), ("22.0 GB/s", "gpu2")):
+        expect(page.locator("#obstacles tr", has_text=rate).locator("td").last).to_have_text(name)
+    cells = page.locator("#order tr", has_text="Differs").locator("td")
+    expect(cells).to_have_text(["16", re.compile("^8 under load"), "Differs", "gpu3"])
+    rightmost = "Math.max(...[...document.querySelectorAll('td, th, i')].map(e => e.getBoundingClientRect().right))"
+    assert page.evaluate(rightmost) <= width
+    assert page.evaluate("document.documentElement.scrollWidth") <= width

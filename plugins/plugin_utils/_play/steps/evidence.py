@@ -6,7 +6,6 @@ import base64
 from collections.abc import Iterable
 from pathlib import Path
 
-from ....module_utils._core.finding import UNFIT
 from ....module_utils._core.input import BadInput, parse_list
 from ....module_utils._core.units import KIB, plural
 from ....module_utils._core.untyped import Json
@@ -22,6 +21,7 @@ from ..._report.evidence_archive import SavedEvidence, has_node_files, saved_evi
 from ..._report.files import describe_error
 from ..._report.report import Report
 from ..._report.text import one_line, sentence
+from ..._report.tickets.ticket import ticket_files
 from ..._runs.folder import load_run, results_file
 from ..._settings.evidence import read_evidence_settings
 from ..._settings.plan import read_host_root
@@ -71,7 +71,7 @@ def _chosen_hosts(action: Action, unfit: list[str], in_inventory: set[str]) -> l
 def _report_and_unfit_hosts(results: Path) -> tuple[Report, list[str]]:
     with garbage_collector_paused():
         report = Report(load_run(str(results)), folder=results.parent)
-    return report, [name for name, host in report.hosts.items() if host["status"] in UNFIT]
+    return report, list(ticket_files(report).values())  # A node that was only in use has nothing for a vendor.
 
 
 def plan_evidence_of_this_run(action: Action, folder: Path, hosts: list[str]) -> None:
@@ -178,7 +178,7 @@ def _archive_without_node_files(action: Action, host: str, why: str) -> Json:
 
 def _nothing_to_do_message(plan: Json) -> str:
     if not plan["unfit"]:
-        return f"Run {plan['run']} has no unfit host, so there is no evidence to collect."
+        return f"Run {plan['run']} has no unfit host with a ticket, so there is no evidence to collect."
     return f"Run {plan['run']} has {plural(plan['unfit'], 'unfit host')}, but --limit or gpu_hosts leaves none of them."
 
 

@@ -17,7 +17,7 @@ from ....module_utils._rules.controller_checks import DEFERRED, OVERDUE, RESERVE
 from ..document import HostReport, RunReport, duplicate_gpus_in
 from ..report import Report
 from .earlier_faults import EarlierFaults
-from .wording import by_check
+from .wording import by_check, statements_of
 
 _LOAD_PROBES = frozenset(name for name, probe in PROBES.items() if probe.loads and probe.tests_gpus)
 _REQUIRED_PROBES = [name for name, probe in PROBES.items() if probe.required_by_gate]
@@ -90,7 +90,7 @@ def _why_untested(host: HostReport) -> str | None:
 def _points(findings: list[tuple[str, Finding]], kind: str | None = None) -> Iterator[Point]:
     for alike in by_check(findings):
         word = kind or ("Failed" if alike.status == "fail" else "Untested")
-        yield Point(word, alike.check, alike.summary(), alike.hosts)
+        yield from (Point(word, alike.check, *statement) for statement in statements_of(alike.findings))
 
 
 def _duplicate_gpu_obstacles(report: Report) -> Iterator[Point]:

@@ -13,10 +13,11 @@ from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
 from ....module_utils._probes.declarations import METRICS, THRESHOLDS
 from ....module_utils._rules.shared_rules import SKIPPED
+from ..._state.faults import probe_ran
 from ..._state.thresholds import thresholds_in_force
 from ..report import Report
 from ..text import minute, sentence
-from .wording import by_check, hosts_by_value, value_in_words
+from .wording import by_check, hosts_by_value, statements_of, value_in_words
 
 # These parameters differ from node to node, and do not make a test harder or lighter.
 _PER_NODE_PARAMETERS = dict.fromkeys(("seed", "agenda", "address", "rack", "group", "ports"))
@@ -81,13 +82,15 @@ def _records_by_probe(report: Report) -> dict[str, list[tuple[str, Record]]]:
     return by_probe
 
 
+def _tested_anything(record: Record) -> bool:
+    if not probe_ran(record) or record["node"].get("not_applicable"):
+        return False
+    return not PROBES[record["probe"]].tests_gpus or any(gpu["tested"] for gpu in record["gpus"])
+
+
 def tests_of(report: Report) -> Iterator[ProbeRow]:
     for probe, records in _records_by_probe(report).items():
-        ran = [
-            (name, record)
-            for name, record in records
-            if not (record["node"]["skipped"] or record["node"]["problem"] or record["node"].get("not_applicable"))
-        ]
+        ran = [(name, record) for name, record in records if _tested_anything(record)]
         for parameters, own in hosts_by_value((each, each[1]["parameters"] | _PER_NODE_PARAMETERS) for each in ran):
             times, hosts = [record["started_at"] for _, record in own], list(dict.fromkeys(name for name, _ in own))
             yield ProbeRow(
@@ -117,14 +120,14 @@ def gaps_of(report: Report) -> Iterator[Gap]:
     skips = [
         (name, each) for name, host in report.hosts.items() for each in host["findings"] if each["status"] == "skip"
     ]
-    whole_probes = defaultdict(list)
     for alike in by_check(skips):
         if alike.check == SKIPPED.name:
+            by_message = defaultdict(list)
             for name, finding in alike.findings:
-                whole_probes[sentence(finding["message"], 240)].append(name)
+                by_message[finding["message"]].append((name, finding))
+            yield from (Gap(None, *statement) for own in by_message.values() for statement in statements_of(own))
         else:
-            yield Gap(alike.check, alike.summary(2), alike.hosts)
-    yield from (Gap(None, message, hosts) for message, hosts in whole_probes.items())
+            yield from (Gap(alike.check, *statement) for statement in statements_of(alike.findings, 2))
 
 
 def settings_of(report: Report) -> list[ThresholdRow]:

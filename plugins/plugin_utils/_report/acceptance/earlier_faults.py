@@ -18,10 +18,11 @@ from ..._state.faults import is_a_warning
 from ..._state.hosts import replacements_after
 from ..._state.lifecycle import faults_after, new_ending
 from ..._state.observation import Observation
+from ..._state.opening import slot_contents
 from ..._state.relaxing import is_reported_unfit
 from ..._state.state import MAX_HOST_ENTRIES
 from ..report import Report
-from .wording import CheckFindings, message_of, part_name, parts_in_words
+from .wording import message_of, part_name, parts_in_words, statements_of
 
 # Up to this many similar faults get a row each; more share one row. A replaced part always has its own row.
 _MOST_SEPARATE_ROWS = 4
@@ -33,6 +34,7 @@ _OUTCOMES = {
     "removed": "Not repaired: the GPU was taken out",
     "relaxed": "Not shown to be repaired: it passes under a changed threshold",
 }
+_NEW_PART_UNPROVEN = "Another part is in the slot, and has not passed the retest"
 
 
 class FaultRow(NamedTuple):
@@ -75,6 +77,15 @@ class _EarlierFault(NamedTuple):
     ending: Ending | None
     is_sticky: bool
     is_from_a_probe: bool
+    successor: SlotContents | None  # the other part that is in the slot, while the fault is open
+
+    @property
+    def serials(self) -> tuple[str | None, str | None]:
+        before, after = _serials(self.found, self.ending or self.successor)
+        # A finding about the node may be about a drive or a DIMM. The chassis's serial does not say if that changed.
+        if self.finding["subject"]["kind"] == "node" and after in (None, before):
+            return None, None
+        return before, after
 
 
 def _merged_finding(findings: list[Finding]) -> Finding:
@@ -97,12 +108,15 @@ def _earlier_faults(observation: Observation) -> Iterator[_EarlierFault]:
         if past and past["replaces"]:
             endings = [each or new_ending(observation, faults[0], "replaced") for each in endings]
         still_open = [fault for fault, ending in zip(faults, endings) if not ending]
+        first, now = faults[0]["first"], slot_contents(observation, faults[0]["finding"]["subject"])
+        has_another_part = faults[0]["part"] and now["identity"] not in (None, first["identity"])
         yield _EarlierFault(
             _merged_finding([fault["finding"] for fault in faults]),
-            faults[0]["first"],
+            first,
             None if still_open else max(filter(None, endings), key=lambda ending: ending["at"]),
             any(fault["persistence"] == "sticky" for fault in still_open),
             any(fault["probe"] for fault in still_open),
+            now if still_open and has_another_part else None,
         )
 
 
@@ -169,11 +183,11 @@ class EarlierFaults:
         if self._is_waived(name, finding):
             return "Not repaired: waived"
         if is_reported_unfit(finding, self._report.hosts[name]["findings"]):
-            return "Not repaired"
+            return _NEW_PART_UNPROVEN if entry.successor else "Not repaired"
         # A sticky fault (one that counts until a retest clears it) is already in the verdict, so list only the others.
         if not entry.is_sticky and (entry.is_from_a_probe or finding["status"] == "fail"):
             self.not_retested.append((name, finding))
-        return "No retest has cleared it"
+        return _NEW_PART_UNPROVEN if entry.successor else "No retest has cleared it"
 
     def _add_host(self, observation: Observation) -> None:
         name = observation.host.name
@@ -183,7 +197,7 @@ class EarlierFaults:
             cleared_by = entry.ending["run"] if entry.ending else None
             key = entry.found["run"], entry.finding["check"], self._outcome(name, entry), cleared_by
             self._faults[key].append((name, entry))
-            shown_changes.add(_change_key(entry.finding["subject"], *_serials(entry.found, entry.ending)))
+            shown_changes.add(_change_key(entry.finding["subject"], *entry.serials))
         for replacement in replacements:
             if _change_key(replacement["subject"], replacement["before"], replacement["now"]) not in shown_changes:
                 self._replacements.append(_replacement_row(name, replacement))
@@ -194,10 +208,9 @@ class EarlierFaults:
 
     def _rows_of_faults(self) -> Iterator[FaultRow]:
         for (found, check, outcome, cleared), faults in self._faults.items():
-            serials = [_serials(fault.found, fault.ending) for _, fault in faults]
             folded = []
-            for (name, fault), (before, after) in zip(faults, serials):
-                finding = fault.finding
+            for name, fault in faults:
+                finding, (before, after) = fault.finding, fault.serials
                 if len(faults) > _MOST_SEPARATE_ROWS and not (before and after and before != after):
                     folded.append((name, finding))
                 else:
@@ -205,12 +218,11 @@ class EarlierFaults:
                     yield FaultRow(
                         [name], part, check, message, found, fault.found["at"], before, after, outcome, cleared
                     )
-            if folded:
-                alike = CheckFindings(check, folded[0][1]["status"], folded)
-                at = min(fault.found["at"] for _, fault in faults)
-                yield FaultRow(
-                    alike.hosts, parts_in_words(folded), check, alike.summary(), found, at, None, None, outcome, cleared
-                )
+            for text, hosts in statements_of(folded):
+                names = set(hosts)
+                parts = parts_in_words(each for each in folded if each[0] in names)
+                at = min(fault.found["at"] for name, fault in faults if name in names)
+                yield FaultRow(hosts, parts, check, text, found, at, None, None, outcome, cleared)
 
     def rows(self) -> list[FaultRow]:
         return sorted([*self._rows_of_faults(), *self._replacements], key=lambda row: row.at)

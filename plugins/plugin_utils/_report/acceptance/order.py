@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ....module_utils._core.approved import size_in_bytes
-from ....module_utils._core.finding import Finding, check_named, original_check, severity
+from ....module_utils._core.finding import Finding, check_named, original_check
 from ....module_utils._core.info import GpuInfo, Info
 from ....module_utils._core.record import entries_of
 from ....module_utils._core.threshold import Limits, Threshold, limits_for, limits_for_part
@@ -21,6 +21,7 @@ from ....module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
 from ....module_utils._probes.declarations import THRESHOLDS
 from ....module_utils._rules import expectations
 from ....module_utils._rules.expectations import EXPECTED, EXPECTED_GPU_MEMORY
+from ....module_utils._rules.nic_errors import CARD
 from ....module_utils._rules.ports import IGNORE_PORTS, is_ignored
 from ....module_utils._rules.shared_rules import EXPECTED_GPU_COUNT
 from ..._judge.fleet import unmatched_models
@@ -28,9 +29,8 @@ from ..._runs.run import Host
 from ..._state.thresholds import thresholds_in_force
 from ..._state.traits import TRAITS
 from ..report import Report
-from ..text import sentence
 from .conclusion import Point
-from .wording import hosts_by_value, value_in_words
+from .wording import findings_in_words, hosts_by_value, value_in_words
 
 # One delivered value: the threshold's name, the part's model (which may have thresholds of its own), and the value.
 # The value is None if it could not be judged.
@@ -38,6 +38,9 @@ Delivered = tuple[str, "str | None", object]
 
 _PORTS, _PORT_RATE, _PORT_FIRMWARE = "expected_ports", "expected_port_rate_gbit", "expected_port_firmware"
 _PORT_THRESHOLDS = (_PORT_RATE, _PORT_FIRMWARE)
+_LINK_THRESHOLDS = (expectations.EXPECTED_PCIE_GEN, expectations.EXPECTED_PCIE_WIDTH)
+_THRESHOLDS_OF_EXPECTED = (*EXPECTED.thresholds, *_LINK_THRESHOLDS)
+_AND = " and "  # between the values of a node whose parts differ
 LABELS = {
     expectations.EXPECTED_MODEL.name: "GPU model",
     EXPECTED_GPU_COUNT.name: "GPU count",
@@ -71,7 +74,8 @@ _ORDERED_GPU_FIELDS = itemgetter(
     *("power_limit_w", "max_pcie_gen", "max_pcie_width", "c2c"),
 )
 ORDERED = [THRESHOLDS[name] for name in dict.fromkeys([*LABELS, *THRESHOLDS]) if name.startswith("expected_")]
-_RESULTS = ("Differs", "Differs, waived", "Not judged", "Warning", "As ordered", "Not stated")  # the worst first
+# The worst comes first.
+_RESULTS = ("Differs", "Differs, waived", "Not retested", "Not judged", "Warning", "As ordered", "Not stated")
 
 
 def _delivered_gpu(gpu: GpuInfo, info: Info) -> Iterator[Delivered]:
@@ -152,15 +156,16 @@ class OrderLine(NamedTuple):
     ordered: str | None
     found: str | None
     result: str
+    message: str | None = None  # of the findings that gave the result
 
 
 class OrderItem(NamedTuple):
     label: str
-    lines: list[tuple[OrderLine, list[str], str | None]]  # each line, its hosts, and the first host's finding message
+    lines: list[tuple[OrderLine, list[str]]]  # each line with its hosts
 
     @property
     def is_stated(self) -> bool:
-        return any(line.ordered is not None for line, _, _ in self.lines)
+        return any(line.ordered is not None for line, _hosts in self.lines)
 
 
 def _limits(threshold: Threshold[Any], terms: Terms, model: str | None) -> Limits:
@@ -189,7 +194,7 @@ def _stated_and_found(
         stated = _limits(threshold, terms, model)[threshold]
         by_stated.setdefault(repr(stated), (stated, set()))[1].add(value)
     for _, (stated, own) in sorted(by_stated.items()):
-        found = " and ".join(sorted(map(value_in_words, own - {None}))) or None
+        found = _AND.join(sorted(map(value_in_words, own - {None}))) or None
         if stated is None:
             yield stated, OrderLine(None, found, "Not stated")
         else:
@@ -203,23 +208,40 @@ def _thresholds_of(finding: Finding) -> tuple[Threshold[Any], ...]:
 
 
 def _is_about(finding: Finding, threshold: Threshold[Any], stated: Any, line: OrderLine) -> bool:
-    """Tell whether the finding is about this line of the purchase order.
-
-    One check covers many expected_* thresholds, so for that check the finding's limit must equal the ordered value.
-    """
-    if line.found == line.ordered and EXPECTED.name in (finding["check"], finding["measured"]):
+    """Tell whether the finding is about this line of the purchase order."""
+    check = original_check(finding)
+    if check == EXPECTED.name:
+        # This check covers many thresholds. Every run applies it anew, so an earlier failure adds nothing.
+        if "earlier" in finding or threshold not in _THRESHOLDS_OF_EXPECTED or line.found == line.ordered:
+            return False
+        if threshold is EXPECTED_GPU_MEMORY:
+            return finding["limit"] == size_in_bytes(stated)
+        measured = finding["measured"]
+        if isinstance(measured, (int, float)) and value_in_words(measured) not in str(line.found).split(_AND):
+            return False
+        return _has_limit(finding, stated)
+    if threshold not in _thresholds_of(finding):
         return False
-    if finding["check"] == EXPECTED.name:
-        limit = size_in_bytes(stated) if threshold is EXPECTED_GPU_MEMORY else stated
-        return value_in_words(finding["limit"]) == value_in_words(limit)
-    return threshold in _thresholds_of(finding)
+    if threshold.name == _PORTS:  # A port that is down is no difference if the others make up the order.
+        return finding["subject"]["kind"] == "node" or line.found != line.ordered
+    # A part may be held to another limit than this line's: that of its own model, or what its link can do.
+    return "earlier" in finding or finding["subject"]["kind"] == "node" or _has_limit(finding, stated)
+
+
+def _has_limit(finding: Finding, stated: Any) -> bool:
+    return value_in_words(finding["limit"]) == value_in_words(stated)
 
 
 def _bears_on_the_order(finding: Finding) -> bool:
+    # This check reads the ordered rate only to know which cards carry jobs.
+    if original_check(finding) == CARD.name:
+        return False
     return finding["status"] != "skip" and any(threshold in ORDERED for threshold in _thresholds_of(finding))
 
 
 def _result(finding: Finding) -> str:
+    if "earlier" in finding:
+        return "Not retested"
     if finding["status"] == "fail":
         return "Differs, waived" if "waived" in finding else "Differs"
     return "Warning" if finding["status"] == "warn" else "Not judged"
@@ -241,14 +263,28 @@ def _like_nodes(report: Report) -> Iterator[tuple[Terms, frozenset[Delivered], l
         yield from ((terms, values_found, own) for values_found, own in alike.items())
 
 
-def _worst_finding(findings: list[Finding], threshold: Threshold[Any], stated: Any, line: OrderLine) -> Finding | None:
-    about_line = [finding for finding in findings if _is_about(finding, threshold, stated, line)]
-    return min(about_line, key=lambda finding: (severity(finding["status"]), "waived" in finding), default=None)
+def _found_by_rules(findings: list[Finding], threshold: Threshold[Any], stated: Any, line: OrderLine) -> str | None:
+    """Return the value that the rules objected to, where the node's own description of itself does not show it."""
+    comparable = (each for each in findings if _has_limit(each, stated) and each["measured"] is not None)
+    if not (measured := _AND.join(sorted({value_in_words(each["measured"]) for each in comparable}))):
+        return line.found
+    if threshold in _LINK_THRESHOLDS and any(each["check"] != EXPECTED.name for each in findings):
+        return f"{measured} under load"
+    return measured if line.found in (None, line.ordered) else line.found
+
+
+def _judged_line(findings: list[Finding], threshold: Threshold[Any], stated: Any, line: OrderLine) -> OrderLine:
+    """Return the line as one host's findings judge it."""
+    if not (about_line := [finding for finding in findings if _is_about(finding, threshold, stated, line)]):
+        return line
+    result = min(map(_result, about_line), key=_RESULTS.index)
+    worst = [finding for finding in about_line if _result(finding) == result]
+    found = line.found if result == "Not retested" else _found_by_rules(worst, threshold, stated, line)
+    return OrderLine(line.ordered, found, result, findings_in_words(worst))
 
 
 def order_of(report: Report) -> list[OrderItem]:
     hosts_of: dict[str, dict[OrderLine, list[str]]] = {threshold.name: defaultdict(list) for threshold in ORDERED}
-    messages: dict[tuple[str, OrderLine], str] = {}
     for terms, values_found, names in _like_nodes(report):
         findings = {name: list(filter(_bears_on_the_order, report.hosts[name]["findings"])) for name in names}
         with_findings = [name for name in names if findings[name]]
@@ -261,15 +297,10 @@ def order_of(report: Report) -> list[OrderItem]:
                     continue
                 lines[line] += without_findings
                 for name in with_findings:
-                    if worst := _worst_finding(findings[name], threshold, stated, line):
-                        judged = line._replace(result=_result(worst))
-                        lines[judged].append(name)
-                        messages.setdefault((threshold.name, judged), sentence(worst["message"], 160))
-                    else:
-                        lines[line].append(name)
+                    lines[_judged_line(findings[name], threshold, stated, line)].append(name)
 
     def item(name: str) -> OrderItem:
-        lines = [(line, hosts, messages.get((name, line))) for line, hosts in hosts_of[name].items() if hosts]
+        lines = [(line, hosts) for line, hosts in hosts_of[name].items() if hosts]
         label = LABELS.get(name) or name.removeprefix("expected_").replace("_", " ")
         return OrderItem(label, sorted(lines, key=lambda each: (_RESULTS.index(each[0].result), -len(each[1]))))
 
@@ -285,6 +316,9 @@ def order_reservations(report: Report, order: list[OrderItem]) -> Iterator[Point
         yield Point(
             "No order", None, "Nothing was stated for these nodes, so they were not compared with an order.", []
         )
-    if lines := [(item.label, hosts) for item in order for line, hosts, _ in item.lines if line.result == "Not judged"]:
-        labels, hosts = dict.fromkeys(label for label, _ in lines), {host for _, own in lines for host in own}
-        yield Point("Not judged", None, f"Ordered, but not checked: {', '.join(labels)}.", list(hosts))
+    unjudged: dict[str, dict[str, None]] = defaultdict(dict)  # the items' labels, by host
+    for item in order:
+        for host in (host for line, hosts in item.lines if line.result == "Not judged" for host in hosts):
+            unjudged[host][item.label] = None
+    for labels, hosts in hosts_by_value(unjudged.items()):
+        yield Point("Not judged", None, f"Ordered, but not checked: {', '.join(labels)}.", hosts)

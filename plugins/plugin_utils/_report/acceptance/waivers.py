@@ -10,7 +10,7 @@ from ....module_utils._core.finding import Finding
 from ..._judge.verdict import with_waiver
 from ..._settings.policy import Waiver
 from ..report import Report
-from .wording import CheckFindings, hosts_by_value, part_name, parts_in_words
+from .wording import Statement, hosts_by_value, part_name, statements_of
 
 _WaiverKey = tuple[str, "str | None", str, "str | None"]  # the first four fields of a WaiverRow
 
@@ -22,8 +22,7 @@ class WaiverRow(NamedTuple):
     expires: str | None
     has_expired: bool
     hosts: list[str]
-    covered_hosts: list[str]  # For an expired waiver, these are the hosts on which it would have covered a finding.
-    covered: str | None
+    covered: list[Statement]  # For an expired waiver, this is what it would have covered.
 
 
 def _key(waiver: Waiver) -> _WaiverKey:
@@ -50,12 +49,11 @@ def _covered_findings(report: Report, waivers: list[Waiver], names: list[str]) -
 
 
 def _row(key: _WaiverKey, hosts: list[str], covered: list[tuple[str, Finding]], today: str) -> WaiverRow:
-    check, _part, _reason, expires = key
+    _check, _part, _reason, expires = key
     if not covered:
-        return WaiverRow(*key, bool(expires and expires < today), hosts, [], None)
+        return WaiverRow(*key, bool(expires and expires < today), hosts, [])
     _host, first = covered[0]
-    group = CheckFindings(check, first["status"], covered)
-    return WaiverRow(*key, "waived" not in first, hosts, group.hosts, f"{parts_in_words(covered)}: {group.summary()}")
+    return WaiverRow(*key, "waived" not in first, hosts, statements_of(covered))
 
 
 def waivers_of(report: Report) -> list[WaiverRow]:

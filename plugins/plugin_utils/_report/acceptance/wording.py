@@ -14,6 +14,7 @@ from ..text import sentence
 from ..tickets.redaction import without_output
 
 _LONGEST_LIST = 260
+_MOST_ROWS_OF_A_CHECK = 8
 H = TypeVar("H")
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ class NodeNames:
         self._total = total
 
     def __call__(self, names: Collection[str]) -> str:
-        if len(names) == self._total > 1:
+        if len(set(names)) == self._total > 1:
             return f"all {self._total:,}"
         return listed(names)
 
@@ -77,20 +78,45 @@ def message_of(finding: Finding) -> str:
     return sentence(without_output(finding["message"]), 240)
 
 
+def findings_in_words(findings: Iterable[Finding], most: int = 1) -> str:
+    """Give the first `most` distinct messages of one host, each after the parts that it is about. Count the rest."""
+    by_message: dict[str, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        by_message[message_of(finding)].append(finding)
+    texts = []
+    for message, own in list(by_message.items())[:most]:
+        parts = [("", finding) for finding in own if finding["subject"]["id"]]
+        texts.append(f"{parts_in_words(parts)}: {message}" if parts else message)
+    more = sum(map(len, list(by_message.values())[most:]))
+    return " ".join(texts) + (f" (and {plural(more, 'more finding')})" if more else "")
+
+
+class Statement(NamedTuple):
+    """A text that is true of each of the hosts."""
+
+    text: str
+    hosts: list[str]
+
+
+def statements_of(findings: Iterable[tuple[str, Finding]], most: int = 1) -> list[Statement]:
+    """Put one check's findings in words. Hosts share a statement only if they have the same parts and figures."""
+    by_host, by_text = defaultdict(list), defaultdict(list)
+    for host, finding in findings:
+        by_host[host].append(finding)
+    for host, own in by_host.items():
+        by_text[findings_in_words(own, most)].append(host)
+    statements = sorted((Statement(*each) for each in by_text.items()), key=lambda each: -len(each.hosts))
+    if len(statements) <= _MOST_ROWS_OF_A_CHECK:
+        return statements
+    shown = _MOST_ROWS_OF_A_CHECK - 1
+    others = [host for each in statements[shown:] for host in each.hosts]
+    return [*statements[:shown], Statement(f"Also on {len(others):,} more nodes, with other parts or figures.", others)]
+
+
 class CheckFindings(NamedTuple):
     check: str
     status: Status
     findings: list[tuple[str, Finding]]  # pairs of host name and finding
-
-    @property
-    def hosts(self) -> list[str]:
-        return list(dict.fromkeys(host for host, _ in self.findings))
-
-    def summary(self, most: int = 1) -> str:
-        """Return the first `most` distinct messages, and say how many more there are."""
-        distinct = list({without_output(finding["message"]): finding for _, finding in self.findings}.values())
-        more = len(distinct) - most
-        return " ".join(map(message_of, distinct[:most])) + (f" (and {more:,} more)" if more > 0 else "")
 
 
 def by_check(findings: Iterable[tuple[str, Finding]]) -> list[CheckFindings]:

@@ -80,8 +80,9 @@ def to_dos(report: Report, gate: list[GateRow]) -> list[ToDo]:
     """Return the rows with the worst status first, and then those with the most nodes."""
     decisions, for_racks = {row.host: row.decision for row in gate}, _rack_steps_by_host(report)
     alike: dict[Hashable, dict[str, str]] = defaultdict(dict)
-    for path, name in ticket_files(report).items():
-        host = report.hosts[name]
+    paths = {name: path for path, name in ticket_files(report).items()}
+    for name in (name for name, host in report.hosts.items() if host["status"] in UNFIT):
+        host, path = report.hosts[name], paths.get(name, "")
         needs = frozenset((each["check"], action) for action, own in _faults_by_action(host).items() for each in own)
         alike[host["status"], decisions.get(name), needs, tuple(for_racks[name])][name] = path
     rows = []

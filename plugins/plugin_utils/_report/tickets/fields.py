@@ -44,6 +44,8 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
         known = [f"{word} {_value_text(value)}" for word, value in extent if value is not None]
         if known and found["check"] not in _NOT_MEASURED:
             yield f"  {sentence(', '.join(known), _LONGEST_MESSAGE)}"
+        if "job" in found:
+            yield f"  Found in the diagnosis of {sentence(found['job'], _LONGEST_MESSAGE)}."
         yield from (f"  {note}" for note in (waiver_note(found), ladder_note(found)) if note)
 
 
@@ -62,7 +64,9 @@ def past_fields(past: Past | None, subject: Subject, identity: str | None) -> It
         applies = fault["part"] == identity if fault["moves_with_part"] else finding["subject"] == subject
         if applies:
             slot = " ".join(filter(None, (fault["host"], finding["subject"]["id"])))
-            other = ", with another part in the slot" if identity and fault["part"] not in (None, identity) else ""
+            other = ""
+            if identity and fault["part"] not in (None, identity):
+                other = f", with {fault['first']['serial'] or fault['part']} in the slot"
             end = f"until {ending['at'][:10]}" if ending else "not cleared before this run"
             failures.add(f"{fault['first']['at'][:10]} {finding['check']} in {slot}{other}; {end}")
     yield from (("Failed before", text) for text in sorted(failures)[-_MOST_FAILURES:])

@@ -7,23 +7,26 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, cast
 
-from ....module_utils._core.finding import UNFIT, Finding
+from ....module_utils._core.finding import UNFIT, Finding, Status, affects_verdict, worst
 from ....module_utils._core.panel import Fact
 from ....module_utils._core.probe import Scope
-from ....module_utils._core.record import Entry, Record, View, subject_of
-from ....module_utils._core.subject import Kind, link_ends
+from ....module_utils._core.problem import UNREACHABLE
+from ....module_utils._core.record import Entry, View, subject_of
+from ....module_utils._core.subject import Kind, gpu_subject, link_ends
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._rules.shared_rules import COUNT
-from ..._runs.past import Machine, Part, Past
+from ..._runs.past import Machine, Part
 from ..._runs.run import GpuVerdict, Host, PartVerdict
-from ..._state.machines import gpu_slots, is_same_machine, port_identities, seen_machine, with_unseen_parts
+from ..._state.machines import gpu_slots, is_same_machine, parts_of, port_identities, seen_machine, with_unseen_parts
 from ..document import HostReport
 from ..text import STATUS_WORDS, sentence
 from .fields import Field, field_lines, finding_lines, joined, past_fields
+from .swapped_out import SwappedOut, faults_behind, swapped_out, swapped_out_blocks
 
 SubjectKey = tuple[Kind, "str | None"]
 _NEVER_KNOWN = "never known: no earlier run, baseline or history at hand has seen it"
+_NOT_YET_RETESTED = "has taken its place, and has not passed that test yet"
 _GPU_FIELDS = (("Part number", "part_number"), ("VBIOS", "vbios_version"), ("InfoROM", "inforom_version"))
 _PORT_FIELDS = (("PCI address", "pci_address"), ("GUID", "guid"), ("Firmware", "firmware"))
 _COUNTERS = (("ECC", "ecc"), ("NVLink", "nvlink"))
@@ -67,6 +70,19 @@ class LastKnown:
             elif completed := with_unseen_parts(now, earlier, self._host):
                 machines.append(completed)
         return machines
+
+    @property
+    def machine(self) -> Machine | None:
+        return self._machines[0] if self._machines else seen_machine(self._host)
+
+    @property
+    def silence(self) -> str | None:
+        """Why this run read nothing of the node, or None if it did."""
+        if self._host.info or self._host.own_records:
+            return None
+        if any(problem["check"] == UNREACHABLE.name for problem in self._host.problems):
+            return "the node could not be reached"
+        return "the node gave no result"
 
     @property
     def chassis_serial(self) -> str | None:
@@ -134,38 +150,64 @@ def _add_port_readings(
 
 
 class PartBlocks:
-    def __init__(self, host: HostReport, records: list[Record], past: Past | None, known: LastKnown) -> None:
-        self._host, self._records, self._past, self._known = host, records, past, known
+    def __init__(self, host: HostReport, saved: Host, known: LastKnown) -> None:
+        self._host, self._records, self._past, self._known = host, list(saved.records.values()), saved.past, known
         self._facts: dict[str | None, Mapping[str, Any]] = {}
         if host["info"]:
             self._facts = {gpu["pci_address"]: gpu for gpu in host["info"]["gpus"] if gpu["pci_address"]}
         self._findings: dict[SubjectKey, list[Finding]] = defaultdict(list)
+        self._swapped_out: dict[SubjectKey, list[SwappedOut]] = defaultdict(list)
         for found in host["findings"]:
             if found["status"] != "skip" and found["subject"]["kind"] != "node":
-                self._findings[found["subject"]["kind"], found["subject"]["id"]].append(found)
+                key = found["subject"]["kind"], found["subject"]["id"]
+                if "earlier" in found and (old := swapped_out(found, saved.past, known.machine, saved.name)):
+                    self._swapped_out[key].append(old)
+                else:
+                    self._findings[key].append(found)
 
     def blocks(self) -> Iterator[list[str]]:
-        """Yield a block for each part that has something wrong. Parts that the node no longer has come last."""
-        unlisted = dict(self._findings)
+        """Yield a block for each part that has something wrong. Parts that this run did not find come last."""
+        unlisted = dict.fromkeys([*self._swapped_out, *self._findings])
         for gpu in self._host["gpus"]:
-            if (own := unlisted.pop(("gpu", gpu["pci_address"]), [])) or gpu["status"] in UNFIT:
-                yield self._gpu_block(gpu, own)
+            key: SubjectKey = "gpu", gpu["pci_address"]
+            if key in unlisted or gpu["status"] in UNFIT:
+                yield from self._predecessor_blocks(key)
+                yield self._gpu_block(gpu, self._findings[key] if key in unlisted else [])
+                unlisted.pop(key, None)
         # One fault can leave every link untested. So list a link only if it has a finding, and not just for its status.
         for part in self._host["parts"]:
             key = part["subject"]["kind"], part["subject"]["id"]
             if key in unlisted or (part["status"] in UNFIT and key[0] != "link"):
-                yield self._part_block(part, unlisted.pop(key, []))
+                yield from self._predecessor_blocks(key)
+                yield self._part_block(part, self._findings[key])
+                unlisted.pop(key, None)
         info = self._host["info"]
         gone = self._known.gone(max(info["pci_count"], len(info["gpus"])) if info else len(self._host["gpus"]))
         for lost in gone:
-            yield self._absent_block(
-                ("gpu", lost["subject"]["id"]), unlisted.pop(("gpu", lost["subject"]["id"]), []), lost
-            )
-        for key, own in unlisted.items():
-            yield self._absent_block(key, own, self._known.in_slot(*key))
+            key = "gpu", lost["subject"]["id"]
+            if key in unlisted:
+                yield from self._predecessor_blocks(key)
+            yield self._absent_block(key, self._findings[key] if key in unlisted else [], lost)
+            unlisted.pop(key, None)
+        for key in unlisted:
+            yield from self._predecessor_blocks(key)
+            yield self._absent_block(key, self._findings[key], self._known.in_slot(*key))
         yield self._unidentified_gpus_block(len(gone))
-        if not (info or self._records):
-            yield field_lines(map(self._last_known_gpu_field, self._known.gpus()))
+        if silence := self._known.silence:
+            unknown: Field = "GPUs", f"not known: {silence}, and no earlier run at hand has read them"
+            yield field_lines(list(map(self._last_known_gpu_field, self._known.gpus())) or [unknown])
+
+    def _predecessor_blocks(self, key: SubjectKey) -> Iterator[list[str]]:
+        if key in self._swapped_out:
+            yield from swapped_out_blocks(self._swapped_out[key], self._known.machine)
+
+    def _state_in_words(self, key: SubjectKey, status: Status) -> str:
+        """A part that has taken a failed part's place has failed only if it has a failure of its own."""
+        if key in self._swapped_out:
+            status = worst(found["status"] for found in self._findings[key] if affects_verdict(found))
+            if status not in UNFIT:
+                return _NOT_YET_RETESTED
+        return STATUS_WORDS.get(status, "skipped")
 
     def _last_known_gpu_field(self, gpu: Part) -> Field:
         return "GPU", f"{gpu['subject']['id']}, {self._serial_and_uuid(gpu['serial'], gpu['identity'])} (last known)"
@@ -183,8 +225,10 @@ class PartBlocks:
             for entry in record["gpus"]
             if entry["pci_address"] == address and (address or entry["index"] == gpu["index"])
         ]
-        if facts.get("serial"):
-            identity: list[Field] = [("Serial", facts["serial"]), ("UUID", uuid)]
+        if self._known.silence:  # The GPU is listed only because a merge has kept an earlier run's record.
+            identity = _last_known_fields(self._known.in_slot("gpu", address))
+        elif facts.get("serial"):
+            identity = [("Serial", facts["serial"]), ("UUID", uuid)]
         elif uuid:
             serial = self._known.serial_of(uuid)
             identity = [("Serial", f"{serial} (last known)" if serial else "not read in this run"), ("UUID", uuid)]
@@ -201,8 +245,10 @@ class PartBlocks:
             *past_fields(self._past, {"kind": "gpu", "id": address}, uuid),
         ]
         problems = dict.fromkeys(each["problem"]["message"] for each in (facts, *entries) if each.get("problem"))
-        why = [f"- {sentence(each)}" for each in problems] or ["- It was not fully tested. The other findings say why."]
-        title = f"{self._gpu_title(gpu)}: {STATUS_WORDS.get(gpu['status'], 'skipped')}"
+        why = [f"- {sentence(each)}" for each in problems]
+        if not (why or ("gpu", address) in self._swapped_out):
+            why = ["- It was not fully tested. The other findings say why."]
+        title = f"{self._gpu_title(gpu)}: {self._state_in_words(('gpu', address), gpu['status'])}"
         return [title, *(finding_lines(findings) if findings else why), *field_lines(fields)]
 
     @staticmethod
@@ -217,6 +263,21 @@ class PartBlocks:
             address,
             self._serial_and_uuid(facts.get("serial"), gpu["uuid"] if gpu else None),
         )
+
+    def _link_fields(self, name: str | None, findings: list[Finding]) -> Iterator[Field]:
+        """Name the GPUs at the link's ends. For a failure of an earlier run, those are the GPUs that it had then."""
+        machines = [fault["machine"] for found in findings for fault in faults_behind(found, self._past)]
+        then = parts_of(machines[-1]) if machines and all("earlier" in found for found in findings) else []
+        for label, address in zip(("From", "To"), link_ends(name or "")):
+            old = next((part for part in then if part["subject"] == gpu_subject(address) and part["identity"]), None)
+            now = self._known.in_slot("gpu", address)
+            if old and now and old["identity"] != now["identity"]:
+                was = joined(address, self._serial_and_uuid(old["serial"], old["identity"]))
+                yield label, f"{was} (since replaced by {now['serial'] or now['identity']})"
+            elif now and not self._facts.get(address, {}).get("uuid"):
+                yield label, self._last_known_gpu_field(now)[1]
+            else:
+                yield label, self._describe_gpu(address)
 
     def _port_fields(self, name: str | None) -> Iterator[Field]:
         """Yield the port's identity, every reading that the probes show for it, and its earlier failures."""
@@ -238,10 +299,10 @@ class PartBlocks:
         kind, name = part["subject"]["kind"], part["subject"]["id"]
         fields: list[Field] = list(past_fields(self._past, part["subject"], None))
         if kind == "link":
-            fields[:0] = zip(("From", "To"), map(self._describe_gpu, link_ends(name or "")))
+            fields[:0] = self._link_fields(name, findings)
         elif kind == "port":
             fields = [("Model", part["name"]), *self._port_fields(name)]
-        title = f"{kind.capitalize()} {name}: {STATUS_WORDS.get(part['status'], 'skipped')}"
+        title = f"{kind.capitalize()} {name}: {self._state_in_words((kind, name), part['status'])}"
         return [title, *finding_lines(findings), *field_lines(fields)]
 
     def _absent_block(self, key: SubjectKey, findings: list[Finding], part: Part | None) -> list[str]:
@@ -249,15 +310,19 @@ class PartBlocks:
         kind, name = key
         fields: list[Field] = []
         if kind == "gpu":
-            fields = [("GPU", "not found in this run"), *_last_known_fields(part), ("PCI address", name or "not known")]
+            why = f"not read: {self._known.silence}" if self._known.silence else "not found in this run"
+            fields = [("GPU", why), *_last_known_fields(part), ("PCI address", name or "not known")]
             fields += _position_fields({}, part)
         elif kind == "link":
-            fields = list(zip(("From", "To"), map(self._describe_gpu, link_ends(name or ""))))
+            fields = list(self._link_fields(name, findings))
         elif part:
             fields = [("GUID", f"{part['serial']} (last known)")]
         fields += past_fields(self._past, {"kind": kind, "id": name}, part["identity"] if part else None)
         label = (name or "a GPU that told no address") if kind == "gpu" else f"{kind} {name}"
-        return [f"About {label}:", *finding_lines(findings), *field_lines(fields)]
+        title = f"About {label}:"
+        if key in self._swapped_out and not any(found["status"] in UNFIT for found in findings):
+            title = f"The new part at {name}: {_NOT_YET_RETESTED}"
+        return [title, *finding_lines(findings), *field_lines(fields)]
 
     def _unidentified_gpus_block(self, named: int) -> list[str]:
         """If it is not known which GPUs are missing, list those that are present, so the vendor can deduce the rest."""

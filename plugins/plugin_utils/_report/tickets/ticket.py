@@ -8,13 +8,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from ....module_utils._core.finding import UNFIT, Finding
+from ....module_utils._core.finding import UNFIT, Finding, affects_verdict, worst
 from ....module_utils._core.record import Record
 from ....module_utils._core.subject import NODE
 from ....module_utils._core.units import plural
 from ....module_utils._probes.catalog import PROBES
+from ....module_utils._rules.controller_checks import DEFERRED, OVERDUE
+from ....module_utils._rules.shared_rules import UNTESTED
 from ..._runs.folder import TICKETS
 from ..._runs.run import Host
+from ..._state.faults import probe_ran
 from ..document import HostReport, RunReport
 from ..report import Report
 from ..text import STATUS_WORDS, one_line, sentence
@@ -29,6 +32,8 @@ _LOG_EVENT_KEYS = ("events", "switch_events", "other_switch_events", "notices", 
 _MOST_LOG_LINES = 50
 _MOST_SOURCES = 5
 _LONGEST_LABEL = 500
+# These say only that the node was in use or that a test was left out, which is nothing for a vendor.
+_CHECKS_WITHOUT_A_TICKET = (DEFERRED.name, OVERDUE.name, UNTESTED.name)
 
 
 def _escaped_stem(name: str) -> str:
@@ -50,10 +55,19 @@ def file_stems(names: Collection[str]) -> dict[str, str]:
     return {name: name if is_safe(name) else _escaped_stem(name) for name in names}
 
 
+def has_ticket(host: HostReport) -> bool:
+    """Tell whether the host has a ticket. It has none if its verdict says only that it was not put under load."""
+    counted = list(filter(affects_verdict, host["findings"]))
+    if not counted or any(found["check"] not in _CHECKS_WITHOUT_A_TICKET for found in counted):
+        return True
+    return host["status"] != worst(found["status"] for found in counted)  # A part is unfit without a finding.
+
+
 def ticket_files(report: Report) -> dict[str, str]:
-    """Map the path of each ticket in the run's folder to its host. Only unfit hosts have a ticket."""
+    """Map the path of each ticket in the run's folder to its host. Only an unfit host's ticket is a file."""
     stems = file_stems(report.hosts)
-    return {f"{TICKETS}/{stems[name]}.txt": name for name, host in report.hosts.items() if host["status"] in UNFIT}
+    names = (name for name, host in report.hosts.items() if host["status"] in UNFIT and has_ticket(host))
+    return {f"{TICKETS}/{stems[name]}.txt": name for name in names}
 
 
 def _when_logged(event: Mapping[str, Any]) -> str:
@@ -96,22 +110,40 @@ def _caveat_lines(run: RunReport, records: list[Record]) -> Iterator[str]:
         yield "Check mode: It puts no GPU under load."
 
 
+def _chassis_serial_or_why_not(saved: Host, known: LastKnown) -> str:
+    """For a node that told no chassis serial in this run, return the last known one, or say why there is none."""
+    if known.chassis_serial:
+        return f"{known.chassis_serial} (last known)"
+    if known.silence:
+        return f"not known: {known.silence}, and no earlier run at hand has read it"
+    if not any("chassis_serial" in record["node"] and probe_ran(record) for record in saved.own_records):
+        return "not read: the probe host did not run"
+    return "not known (only root can read it, and not all servers tell)"
+
+
+def _level_in_words(saved: Host) -> str | None:
+    level, turn = saved.plan["level"], saved.plan["turn"]
+    return f"{level}, but its load was deferred" if level and turn and turn["deferred"] else level
+
+
 def _node_fields(run: RunReport, host: HostReport, saved: Host, known: LastKnown) -> Iterator[Field]:
-    sources: list[Mapping[str, Any]] = [host["info"] or {}, *(record["node"] for record in saved.records.values())]
+    own: list[Mapping[str, Any]] = [host["info"] or {}, *(record["node"] for record in saved.own_records)]
+    kept: list[Mapping[str, Any]] = [record["node"] for record in saved.records.values() if "from_run" in record]
 
     def read(key: str) -> Any:
-        return next((source[key] for source in sources if source.get(key)), None)
+        last_known = (f"{source[key]} (last known)" for source in kept if source.get(key))
+        return next((source[key] for source in own if source.get(key)), None) or next(last_known, None)
 
-    if not (serial := read("chassis_serial")):
-        earlier = known.chassis_serial
-        serial = f"{earlier} (last known)" if earlier else "not known (only root can read it, and not all servers tell)"
+    serial = read("chassis_serial") or _chassis_serial_or_why_not(saved, known)
     yield from (("Host", saved.name), ("Verdict", STATUS_WORDS[host["status"]]), ("Rack", host["rack"]))
     yield from (("Server", read("product")), ("Chassis S/N", serial), ("Board S/N", read("board_serial")))
     yield from (("BIOS", read("bios_version")), ("Kernel", read("kernel")))
     yield "Driver", read("driver_version") or read("kernel_module_version")
     yield from (("CUDA", read("cuda_version")), ("Fabric Manager", read("fabric_manager_version")))
     yield "Run", f"{run['id']}, {run['started_at']} (fleetcheck.gpu {run['release']})"
-    yield from (("Tested at", saved.plan["at"] if run["sources"] else None), ("Level", host["level"]))
+    yield from (("Tested at", saved.plan["at"] if run["sources"] else None), ("Level", _level_in_words(saved)))
+    if job := saved.plan["user_job"]:
+        yield "Diagnosis of", sentence(job["title"], _LONGEST_LABEL)
     if (history := host["history"]) and history["runs"]:
         last = f" (the last: {history['last_run']})" if history["last_run"] else ""
         yield "Earlier runs", f"{history['runs']:,}{last}"
@@ -128,6 +160,9 @@ def _found_by_fields(records: list[Record], findings: list[Finding]) -> Iterator
 
 
 def ticket_lines(report: Report, name: str) -> list[str]:
+    """Return the host's ticket, which is empty if there is nothing to tell the vendor."""
+    if not has_ticket(report.hosts[name]):
+        return []
     host, saved, run = report.hosts[name], report.run.hosts[name], report.document["run"]
     known, records = LastKnown(saved, report.gpus_in_the_baseline.get(name, [])), list(saved.records.values())
     findings = [found for found in host["findings"] if found["status"] != "skip"]
@@ -137,7 +172,7 @@ def ticket_lines(report: Report, name: str) -> list[str]:
         list(_caveat_lines(run, records)),
         field_lines(_node_fields(run, host, saved, known)),
         ["The node:", *node_lines] if node_lines else [],
-        *PartBlocks(host, records, saved.past, known).blocks(),
+        *PartBlocks(host, saved, known).blocks(),
         *repair_blocks(report.repairs.get(name, []), host),
         kernel_log_lines(records),
         field_lines(_found_by_fields(records, findings)),

@@ -93,3 +93,14 @@ def test_a_slowdown_that_fails_a_passive_run_is_not_cleared_by_an_idle_one(diary
     assert diary.run({"node01": hot}, level="passive")["hosts"]["node01"]["status"] == "fail"
     assert '"gpu_validate_probes": ["health", "stress"]' in (diary.folder / "latest/tickets/node01.txt").read_text()
     assert diary.host(passive(job)["node01"], "node01")["status"] == "fail"
+
+
+def test_the_ticket_names_the_job_for_as_long_as_the_fault_stands(diary, job):
+    job.port(13)["new_errors"] = {"link_downed": 1}
+    diagnose(diary, job, "4711")
+    ticket = diary.folder / "latest/tickets/node02.txt"
+    assert "Diagnosis of:  job 4711\n" in ticket.read_text()
+    assert "\n  Found in the diagnosis of job 4711.\n" in ticket.read_text()
+    diary.run(passive(job))
+    assert "Diagnosis of:" not in ticket.read_text()
+    assert "\n  Found in the diagnosis of job 4711.\n" in ticket.read_text()

@@ -7,16 +7,12 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.release import RELEASE
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import parse_thresholds
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.order import (
     _PROBES_BY_THRESHOLD,
     LABELS,
     ORDERED,
 )
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.policy import parse_waivers
-from tests.support.acceptance import Acceptance
+from tests.support.acceptance import Acceptance, judged, record_of
 from tests.support.host import make_a_server
 from tests.support.node import Node
 from tests.support.rdma import fit_nics
@@ -33,18 +29,6 @@ def server(tmp_path_factory):
 
 def fleet_of(facts, count=3, **others):
     return as_run({f"n{number}": twin(facts, f"n{number}") for number in range(1, count + 1)} | others)
-
-
-def judged(run, names=None, by_model=None, waivers=(), **thresholds):
-    by_model = {model: parse_thresholds(own) for model, own in (by_model or {}).items()}
-    policy = {"thresholds": parse_thresholds(thresholds), "model_thresholds": by_model}
-    for name in names or run.hosts:
-        rejudge(run.hosts[name], policy | {"waivers": parse_waivers({"waivers": list(waivers)})})
-    return run
-
-
-def record_of(run):
-    return Acceptance("".join(render_acceptance(Report(run))))
 
 
 def only(facts, *probes):

@@ -9,11 +9,9 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import rejudge
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.merge import load_merged
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.render import render_acceptance
-from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._runs.run import Run
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state import apply
-from tests.support.acceptance import Acceptance
+from tests.support.acceptance import Acceptance, record_of
 from tests.support.changed_facts import FIRST, SECOND, only, with_gpus, with_values, without_the_second
 from tests.support.history import Diary
 from tests.support.node import Node
@@ -30,10 +28,6 @@ def under(facts, **thresholds):
     records = {key: fact for key, fact in facts.items() if "probe" in fact}
     judged = {key: judge_record(PROBES[fact["probe"]], fact, thresholds, {}) for key, fact in records.items()}
     return facts | judged, {"thresholds": thresholds}
-
-
-def record_of(run):
-    return Acceptance("".join(render_acceptance(Report(run))))
 
 
 def saved_again(run):

@@ -22,6 +22,7 @@ from tests.support.probes import run_module
 from tests.support.rdma import fit_nics
 from tests.support.reports import HOSTILE, SPELLED_OUT, unmeasured, unreachable
 from tests.support.simulated import as_run, host_events, measure
+from tests.support.tickets import block
 
 XID = "NVRM: Xid (PCI:0000:4b:00): 79, pid=1234, name=train, GPU has fallen off the bus."
 SERIAL, SLOT = "7770000000002", "0000:4b:00.0"
@@ -30,11 +31,6 @@ GPU_IS_LOST = 15
 
 def ticket(run, name="n"):
     return "\n".join(ticket_lines(Report(run), name))
-
-
-def block(text, start):
-    (only,) = (each for each in text.split("\n\n") if each.startswith(start))
-    return only
 
 
 def filed(diary, facts):
