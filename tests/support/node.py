@@ -19,6 +19,8 @@ HERE = Path(__file__).parent
 NODE_PYTHON = os.environ.get("FLEETCHECK_NODE_PYTHON") or sys.executable
 H100 = json.loads((HERE / "h100-vm.json").read_text())
 SPEEDS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0", 6: "64.0"}
+# The SMs and the MiB of an H100's MIG profiles.
+MIG_PROFILES = {"1g.10gb": (16, 9984), "2g.20gb": (32, 20096), "3g.40gb": (60, 40448), "7g.80gb": (132, 80896)}
 CLEAN_LOG = "[    0.000000] Linux version 6.8.0 (stand-in)\n"
 NO_AER_ERRORS = {
     "correctable": "RxErr 0\nBadTLP 0\nTOTAL_ERR_COR 0\n",
@@ -99,20 +101,46 @@ class Gpu:
         self.written_under_load = {}  # path -> text
         self.instances = []
 
-    def add_instance(self, total_bytes):
-        """Turn MIG on, and return a new instance. It has its own memory and processes, and no PCI address."""
-        instance = copy.copy(self)
-        instance.address, instance.uuid = (
-            None,
-            f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{self.uuid}/{len(self.instances)}')}",
-        )
-        instance.total_bytes = instance.free_bytes = total_bytes
-        instance.instances, instance.stuck_at_zero, instance.fields = [], [], {}
+    def add_instance(self, profile, beside=None):
+        """Turn MIG on, and return a new instance of an H100's, such as "1g.10gb". It has its own memory and processes.
+
+        A profile such as "1c.3g.40gb" is a compute instance. `beside` is another one in the same GPU instance.
+        """
+        *compute_slices, slices, memory = profile.split(".")
+        sms, mib = MIG_PROFILES[f"{slices}.{memory}"]
+        sms = 16 * int(compute_slices[0][0]) if compute_slices else sms
+        instance = copy.deepcopy(self, {id(self.port): self.port, id(self.instances): []})
+        taken = [each.numbers for each in self.instances]
+        instance.numbers = (beside.numbers[0], beside.numbers[1] + 1) if beside else (len(taken) + 1, 0)
+        instance.mig_index = 6 - len(taken)  # The indexes need not start at 0.
+        instance.address = "/".join(map(str, (self.address, *instance.numbers)))  # No PCI address, but its id.
+        instance.uuid = f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{self.uuid}/{profile}/{instance.numbers}')}"
+        instance.total_bytes, instance.free_bytes = mib << 20, (mib - 500) << 20
+        instance.attributes |= {"MultiProcessorCount": sms, "L2CacheSize": (50 << 20) * mib // 80896}
+        instance.rates |= {key: rate * sms / 132 for key, rate in self.rates.items() if key.endswith("tflops")}
+        instance.rates["memory_gbs"] *= min(sms / 132, mib / 80896)
         instance.nvml = {name: answer for name, answer in self.nvml.items() if "ComputeCapability" in name}
+        instance.fields = {}
         instance.answer("GetComputeRunningProcesses", [])
-        self.answer("GetMigMode", [1, 1])
+        instance.answer("GetName", f"{self.nvml['nvmlDeviceGetName']['value']} MIG {profile}")
+        instance.answer("GetGpuInstanceId", instance.numbers[0])
+        instance.answer("GetComputeInstanceId", instance.numbers[1])
+        counts = {"gpuInstanceSliceCount": int(slices[0]), "computeInstanceSliceCount": int(profile[0])}
+        instance.answer("GetAttributes", {"multiprocessorCount": sms, "memorySizeMB": mib, **counts})
+        self.turn_mig_on()
         self.instances.append(instance)
         return instance
+
+    def turn_mig_on(self):
+        """As for a user who is not root, the parent then refuses to give its memory and its processes."""
+        self.answer("GetMigMode", [1, 1])
+        self.answer("GetMaxMigDeviceCount", 7)
+        self.answer("GetGpuInstanceProfileInfo(4)", {"multiprocessorCount": 132, "memorySizeMB": 80896})
+        self.nvml.pop("nvmlDeviceGetMigDeviceHandleByIndex", None)
+        for call in ("GetMemoryInfo", "GetComputeRunningProcesses", "GetGraphicsRunningProcesses"):
+            self.nvml = {name: answer for name, answer in self.nvml.items() if call not in name}
+            self.answer(call, code=4)
+        self.without_nvlinks()
 
     def answer(self, call, value=None, **more):
         """Set what nvmlDevice<call> returns.

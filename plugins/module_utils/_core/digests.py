@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .finding import Check, Finding
-from .record import GpuEntry, Record, subject_of
-from .subject import NODE
+from .finding import Check, Finding, with_subject
+from .record import GpuEntry, Record, about_entry
+from .subject import NODE, gpu_subject
 from .units import plural
 
 
@@ -96,26 +96,32 @@ class DigestVotes:
                 yield from self._disagreements(record, own, votes)
             elif sum(votes.values()) == 1 and (record["node"]["gpu_count"] or 0) > 1:
                 message = f"No like GPU gave results to compare with ({self.rules.work(record)})."
-                yield self.rules.no_twin.skip(message, subject=subject_of("gpu", own[0].gpu))
+                yield about_entry("gpu", own[0].gpu, self.rules.no_twin.skip(message))
 
     def _disagreements(self, record: Record, own: list[GpuDigest], votes: Counter[str]) -> Iterator[Finding]:
         rules, work, voters = self.rules, self.rules.work(record), sum(votes.values())
         commonest, agreeing = votes.most_common(1)[0]
-        is_the_node = _is_of_the_whole_node([each.digest for each in own])
-        for each in own[:1] if is_the_node else own:
-            subject = NODE if is_the_node else subject_of("gpu", each.gpu)
-            who = f"Each of the {len(own)} GPUs compared" if is_the_node else f"GPU {each.gpu['index']}"
+        all_alike = _is_of_the_whole_node([each.digest for each in own])
+        addresses = {each.gpu["pci_address"] for each in own}
+        common_part = gpu_subject(*addresses) if len(addresses) == 1 else NODE  # A GPU may have many MIG instances.
+        noun = "MIG instances" if "instance" in own[0].gpu else "GPUs"
+
+        def placed(finding: Finding, gpu: GpuEntry) -> Finding:
+            return with_subject(common_part, finding) if all_alike else about_entry("gpu", gpu, finding)
+
+        for each in own[:1] if all_alike else own:
+            who = f"Each of the {len(own)} {noun} compared" if all_alike else f"GPU {each.gpu['index']}"
             if not self._is_a_majority(each.conditions, commonest):
                 other = next(digest for digest in votes if digest != each.digest)
                 message = (
                     f"It cannot be told which of {plural(voters, 'like GPU')} are wrong: no result has a majority. "
                     f"{who} first differs {rules.locate(each, other)}, from {votes[other]:,} of them ({work})."
                 )
-                yield rules.undecided.error(message, measured=each.fingerprint, subject=subject)
+                yield placed(rules.undecided.error(message, measured=each.fingerprint), each.gpu)
             elif each.digest != commonest:
                 message = (
                     f"{who} first differs {rules.locate(each, commonest)}, "
                     f"from {agreeing:,} of {plural(voters, 'like GPU')} ({work})."
                 )
                 usual = each._replace(digest=commonest).fingerprint
-                yield rules.outvoted.fail(message, measured=each.fingerprint, limit=usual, subject=subject)
+                yield placed(rules.outvoted.fail(message, measured=each.fingerprint, limit=usual), each.gpu)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 from .repair import NO_REPAIR, Ladder, Remedy
-from .subject import NODE, Subject, subject_label
+from .subject import NODE, Subject, part_of, subject_label
 from .threshold import Threshold
 
 Status = Literal["fail", "error", "warn", "pass", "skip"]
@@ -75,7 +75,7 @@ class Finding(_KeysAddedByController, _PcieKeys):
     check: str
     status: Status
     subject: Subject
-    gpu: str | None  # the subject's PCI address, if the subject is a GPU
+    gpu: str | None  # the PCI address, if the subject is a GPU or one of a GPU's MIG instances
     message: str
     measured: object
     limit: object
@@ -193,7 +193,8 @@ def ladder_of_check(name: str) -> Ladder:
 
 
 def _gpu_address(subject: Subject) -> str | None:
-    return subject["id"] if subject["kind"] == "gpu" else None
+    part = part_of(subject)
+    return part["id"] if part["kind"] == "gpu" else None
 
 
 def with_subject(subject: Subject, finding: Finding) -> Finding:

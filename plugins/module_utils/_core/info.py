@@ -10,6 +10,7 @@ from typing import TypedDict
 
 from .address import canonical_address
 from .input import BadInput, shown
+from .mig import Instance
 from .problem import SavedProblem
 from .tray import Tray
 from .untyped import Json
@@ -55,6 +56,7 @@ class GpuDescription(TypedDict):
 class GpuInfo(GpuIdentity, GpuDescription):
     numa_node: int | None
     slot: str | None  # the firmware's name for the GPU's slot
+    instances: list[Instance] | None  # its MIG instances; null if MIG is off, or they cannot be listed
     problem: SavedProblem | None  # why the GPU could not be read
 
 
@@ -93,6 +95,10 @@ def gpu_key(gpu: GpuIdentity) -> Hashable:
     return gpu["pci_address"] or (gpu["index"], gpu["name"])
 
 
+def _instance_named(gpu: GpuInfo, name: str) -> Instance | None:
+    return next((each for each in gpu["instances"] or () if name.lower() in (each["uuid"].lower(), each["id"])), None)
+
+
 @dataclass
 class Survey:
     """The result of listing a node's GPUs before the probes run. `info()` turns it into the fact `gpu_info`."""
@@ -120,18 +126,26 @@ class Survey:
         return bool(self.gpus or self.machine["pci_count"])
 
     def select(self, wanted: Sequence[str]) -> list[GpuInfo]:
-        """Return the GPUs named by index, UUID or PCI address, or all if none is named. Raises BadInput."""
+        """Return the GPUs named by index, UUID or PCI address, or all if none is named. Raises BadInput.
+
+        The UUID or id of a MIG instance names its parent.
+        """
         if not wanted or self.problem:
             return self.gpus
         chosen = [self._find(name) for name in wanted]
         return [gpu for gpu in self.gpus if gpu in chosen]
+
+    def select_instances(self, gpu: GpuInfo, wanted: Sequence[str]) -> list[Instance]:
+        """Return those of a selected GPU's MIG instances that `wanted` names. Naming the GPU names them all."""
+        named = [_instance_named(gpu, name) for name in wanted if self._find(name) is gpu]
+        return [instance for instance in gpu["instances"] or () if not wanted or None in named or instance in named]
 
     def _find(self, name: str) -> GpuInfo:
         address = canonical_address(name) or name
         for gpu in self.gpus:
             uuid = (gpu["uuid"] or "").lower()
             spellings = (str(gpu["index"]), uuid, uuid[len("gpu-") :])
-            if name.lower() in spellings or gpu["pci_address"] == address:
+            if name.lower() in spellings or gpu["pci_address"] == address or _instance_named(gpu, name):
                 return gpu
         known = ", ".join(f"{gpu['index']} ({gpu['pci_address']})" for gpu in self.gpus) or "none"
         hint = " YAML reads some PCI addresses as numbers: use quotes." if re.fullmatch(r"\d+\.\d", name) else ""

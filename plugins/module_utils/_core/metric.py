@@ -149,6 +149,12 @@ class Reading(NamedTuple):
         return None
 
 
+def for_an_instance(bounds: Bounds) -> Bounds:
+    """No floor has met a real MIG instance. So what would fail a whole GPU warns, and only half of that fails."""
+    fail = bounds["fail"] or 0
+    return floors(warn=max(bounds["warn"] or 0, fail), fail=fail / 2, nominal=bounds["nominal"])
+
+
 def floors(*, warn: float | None = None, fail: float | None = None, nominal: float | None = None) -> Bounds:
     """Return the bounds for a metric where higher is better.
 

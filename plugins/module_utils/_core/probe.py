@@ -40,18 +40,32 @@ def _never(*_arguments: object) -> bool:
     return False
 
 
+Rules = Callable[[E, View[P, E], Limits], Iterable["Finding | None"]]
+
+
+@dataclass(frozen=True)
+class MigRules(Generic[P, E]):
+    """The rules for a GPU whose MIG instances were loaded, in place of those for a whole GPU."""
+
+    instance: Rules[E, P]
+    parent: Rules[E, P] = _nothing  # for what is judged once: power, heat and PCIe
+    # Whether a fault of the parent may show only with the same SMs and memory under load.
+    depends_on_the_layout: bool = True
+
+
 @dataclass(frozen=True)
 class Scope(Generic[P, E]):
     """How a probe treats one kind of subject, such as GPUs or ports: its measurements, rules and report panels."""
 
     kind: Kind
     entry: type[E]  # Every entry has all of this type's keys, null where nothing was measured.
-    rules: Callable[[E, View[P, E], Limits], Iterable[Finding | None]]
+    rules: Rules[E, P]
     metrics: tuple[Metric[P, E], ...] = ()
     panels: Callable[[E, View[P, E]], Iterable[Panel]] | None = None
     # Adds keys to a subject's entry that sum up its findings, such as a one-word diagnosis, for use in playbooks.
     annotate: Callable[[E, list[Finding], Limits], None] | None = None
     columns: tuple[str, ...] = ()  # keys of the entry, such as a port's state, that also get a CSV column
+    mig: MigRules[P, E] | None = None  # Without these, the probe does not apply to a GPU that is split by MIG.
 
     def __post_init__(self) -> None:
         for metric in self.metrics:
@@ -63,7 +77,7 @@ class Scope(Generic[P, E]):
 
     @property
     def measurements(self) -> list[str]:
-        return [key for key in self.entry.__annotations__ if key not in Entry.__annotations__]
+        return [key for key in self.entry.__annotations__ if key not in (*Entry.__annotations__, "mig", "instance")]
 
 
 @dataclass(frozen=True)
@@ -187,6 +201,14 @@ class Probe(Generic[P]):
     @cached_property
     def tests_gpus(self) -> bool:
         return any(scope.kind == "gpu" for scope in self.judging.scopes)
+
+    @cached_property
+    def mig_rules(self) -> MigRules[P, Any] | None:
+        return next((scope.mig for scope in self.judging.scopes if scope.mig), None)
+
+    def applies_to(self, gpu: GpuInfo) -> bool:
+        """Whether the probe has anything to test on this GPU. A load that needs whole GPUs has nothing under MIG."""
+        return not (self.loads and gpu["instances"] and not self.mig_rules)
 
     @cached_property
     def uses_gpus(self) -> bool:

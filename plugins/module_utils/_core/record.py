@@ -8,11 +8,12 @@ A record has one entry for each subject. Each probe extends the entry types here
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Generic, TypedDict, TypeVar, cast
+from typing import Any, Generic, TypedDict, TypeVar, cast
 
 from .event_order import RunOrder
-from .finding import Finding, Status, shows_breakage
+from .finding import Finding, Status, shows_breakage, with_subject
 from .log_events import KernelLog
+from .mig import Instance, instance_in_words
 from .problem import SavedProblem
 from .subject import Kind, Subject
 from .telemetry import MemoryErrorsUnderLoad
@@ -49,7 +50,20 @@ class Entry(_JudgedKeys, _WhyUntested):
     """The keys that a record has for every subject, such as a GPU or a port."""
 
 
-class GpuEntry(Entry):
+class ParentKeys(TypedDict):
+    """What a load's entry says of a GPU under MIG. The rest of the entry has only what the instances have in common."""
+
+    layout: str  # such as "2 x 1g.10gb + 3g.40gb"
+    leaves_nothing_out: bool  # whether the instances have all the SMs and memory that MIG can give out
+    instances: list[Any]  # an entry with this probe's keys for each instance that was to be loaded
+
+
+class _MigKeys(TypedDict, total=False):
+    mig: ParentKeys  # only in the entry of a GPU whose MIG instances were loaded
+    instance: Instance  # only in an instance's entry, whose `index` and `pci_address` are those of its parent
+
+
+class GpuEntry(Entry, _MigKeys):
     index: int | None
     uuid: str | None
     pci_address: str | None
@@ -144,13 +158,58 @@ def with_entries(record: Record, kind: Kind, entries: Sequence[Entry]) -> Record
     return cast(Record, {**record, **({"node": entries[0]} if kind == "node" else {f"{kind}s": entries})})
 
 
+G = TypeVar("G", bound=GpuEntry)
+
+
+def instances_of(gpu: G) -> list[G]:
+    """Return the entries of the GPU's MIG instances, or none if the whole GPU was loaded."""
+    return gpu["mig"]["instances"] if "mig" in gpu else []
+
+
+def loaded_entries(gpus: Sequence[G]) -> list[G]:
+    """Return the entries that workers filled in: a whole GPU's own, and under MIG those of its instances."""
+    return [entry for gpu in gpus for entry in instances_of(gpu) or [gpu]]
+
+
+def total_of(instances: Sequence[GpuEntry], key: str) -> Any:
+    """Return the sum of one measurement over a GPU's instances, or None if none of them has it."""
+    values: list[Any] = [value for instance in instances if (value := instance.get(key)) is not None]
+    return round(sum(values), 2) if values else None
+
+
 def subject_of(kind: Kind, entry: Entry) -> Subject:
+    if "instance" in entry:
+        return {"kind": "instance", "id": cast(GpuEntry, entry)["instance"]["id"]}
     return {"kind": kind, "id": cast("str | None", entry.get("pci_address" if kind == "gpu" else "id"))}
+
+
+def about_entry(kind: Kind, entry: Entry, finding: Finding) -> Finding:
+    """Return the finding with the entry as its subject. The message of a MIG instance's finding names the instance."""
+    if "instance" in entry:
+        words = instance_in_words(cast(GpuEntry, entry)["instance"])
+        finding = {**finding, "message": f"{words}: {finding['message']}"}
+    return with_subject(subject_of(kind, entry), finding)
 
 
 def ids_of(kind: Kind, entries: Sequence[Entry]) -> list[str | None]:
     key = "pci_address" if kind == "gpu" else "id"
     return cast("list[str | None]", [entry.get(key) for entry in entries])
+
+
+def loaded_instances(gpu: GpuEntry) -> list[str]:
+    """Return the UUIDs of the GPU's MIG instances that were to be loaded, or none if the whole GPU was."""
+    return [str(instance["uuid"]) for instance in instances_of(gpu)]
+
+
+def loads_as_much(newer: GpuEntry, older_instances: Sequence[str]) -> bool:
+    """Whether a load reached all that an older load of the same GPU did, which ran on these instances or on none.
+
+    A fault may lie in SMs or memory that a later MIG layout leaves out. An instance's UUID follows from its place.
+    """
+    if "mig" not in newer:
+        return True
+    has_the_same = set(loaded_instances(newer)).issuperset(older_instances)
+    return bool(older_instances) and (has_the_same or newer["mig"]["leaves_nothing_out"])
 
 
 def is_cpu(gpu: GpuEntry) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypedDict
 
 from .info import GpuInfo
+from .mig import Instance, siblings_of
 from .problem import SavedProblem
 from .record import P
 from .untyped import Json
@@ -69,6 +70,16 @@ class LoadRequest(Generic[P]):
     confidential_computing: bool | None
     worker_count: int  # at most this many workers run at once, and each may take only its share of host memory
     thresholds: Json  # the thresholds for this GPU's model
+    leads: bool = True  # Of the workers on one GPU's instances, only one leads. It measures what they have in common.
+
+    @property
+    def instance(self) -> Instance | None:
+        return next((each for each in self.gpu["instances"] or () if each["uuid"] == self.target["uuid"]), None)
+
+    @property
+    def shares_its_memory(self) -> bool:
+        """Whether the target is a MIG instance whose memory other instances use too."""
+        return bool(self.instance and siblings_of(self.instance, self.gpu["instances"] or ()))
 
     @property
     def gpu_address(self) -> str:

@@ -27,7 +27,11 @@ class MemoryErrorsUnderLoad(MemoryErrors):
     new_uncorrected_rows: int | None
 
 
-class GpuProcess(TypedDict):
+class _InstanceKey(TypedDict, total=False):
+    instance: str  # the id of the MIG instance that the process runs on
+
+
+class GpuProcess(_InstanceKey):
     pid: int
     name: str | None
     kind: str

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol, TypedDict
 
 from .._core.info import Driver, GpuDescription
+from .._core.mig import Instance
 from .._core.telemetry import Clocks, GpuProcess, MemoryErrors, PowerAndTemperature
 from .pci.sysfs import LinkSpeed
 
@@ -135,7 +136,9 @@ class Device(Protocol):
     def c2c_links_down(self) -> list[int] | None:
         """Return the numbers of the links to a Grace CPU that are down."""
 
-    def mig_instances(self) -> int | None: ...
+    def mig_instances(self) -> list[Instance] | None:
+        """Return the instances, the largest first. None if MIG is off, or if they cannot be listed."""
+
     def recovery_action(self) -> str | None:
         """Return what the driver asks for to recover the GPU, such as "gpu_reset", or "none"."""
 

@@ -24,7 +24,7 @@ def free_memory(compute: Compute, request: LoadRequest[Any], shared: bool) -> Re
     """Allocate the memory to test. Call this after everything else has been allocated."""
     backend = CudaBackend(compute)
     room = room_bytes(backend, _LEFT_FOR_CUBLAS, request.host_root, request.worker_count)
-    return Region(backend, min(room, _MOST_WHEN_SHARED) if shared else room)
+    return Region(backend, min(room, _MOST_WHEN_SHARED) if shared or request.shares_its_memory else room)
 
 
 class HotMemory:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._core.digests import DigestRules, GpuDigest
 from .._core.finding import Check, Finding
-from .._core.record import GpuEntry, Record
+from .._core.record import GpuEntry, Record, loaded_entries
 from .._core.repair import NO_REPAIR
 from .._core.units import plural
 from .model import SHAPES, model_digest, training_step
@@ -83,7 +83,7 @@ def digest_rules(
 
     def read(record: Record) -> list[GpuDigest]:
         digests = []
-        for gpu in record["gpus"]:
+        for gpu in loaded_entries(record["gpus"]):
             if (result := result_of(gpu)) and result["step_digests"]:
                 hardware = gpu["name"], result["sm_count"]
                 libraries = record["node"]["driver_version"], result["cublas_version"], result["nvrtc_version"]

@@ -66,6 +66,13 @@ NOTHING_TESTED = Check(
     repair=NO_REPAIR,
     waivable=False,
 )
+OUTSIDE_INSTANCES = Check(
+    "coverage.outside_instances",
+    "skip: a share of a GPU's SMs or memory lies in no MIG instance",
+    "No load can reach that share, and neither can a job.",
+    "To test all of the GPU, validate it with MIG off.",
+    repair=NO_REPAIR,
+)
 RESERVED = Check(
     "gpu.reserved",
     "skip: a GPU is bound to vfio-pci or a like driver",

@@ -6,17 +6,32 @@ from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 from .._core.digests import DigestVotes
-from .._core.finding import Finding, Status, check_named, headline, severity, with_subject, worst
+from .._core.finding import Finding, Status, check_named, headline, severity, worst
 from .._core.log_events import was_read
-from .._core.probe import Probe, Scope
+from .._core.probe import Probe, Rules, Scope
 from .._core.problem import CANCELLED, NO_GPU, SavedProblem, problem_finding
-from .._core.record import E, Entry, LoadedGpu, P, Record, View, entries_of, subject_of, with_entries
-from .._core.subject import NODE, Kind, Subject, gpu_subject, kind_noun
+from .._core.record import (
+    E,
+    Entry,
+    GpuEntry,
+    LoadedGpu,
+    P,
+    Record,
+    View,
+    about_entry,
+    entries_of,
+    instances_of,
+    loaded_entries,
+    subject_of,
+    with_entries,
+)
+from .._core.subject import NODE, Kind, Subject, gpu_subject, kind_noun, part_of
 from .._core.threshold import Limits, limits_for, limits_for_part
 from .._core.units import plural
 from .._core.untyped import Json
 from .driver_errors import with_the_right_module
 from .host_errors import logged_host_errors
+from .instances import with_common_findings_joined
 from .shared_rules import SKIPPED, memory_errors_under_load, untested_finding, wrong_count
 from .xids import log_findings, unreadable_log
 
@@ -57,23 +72,46 @@ def _shared_entry_findings(probe: Probe[Any], kind: Kind, entry: Entry, limits: 
     if entry["problem"]:
         yield problem_finding(entry["problem"])
     elif entry["skipped"]:
-        yield untested_finding(probe.name, entry["skipped"], subject_of(kind, entry))
+        yield about_entry(kind, entry, untested_finding(probe.name, entry["skipped"], subject_of(kind, entry)))
     elif kind != "gpu" and not entry["tested"]:
         yield CANCELLED.error(f"The {probe.name} probe gave no result for this {kind}.")
     if kind == "gpu" and probe.loads:
         yield from memory_errors_under_load(cast(LoadedGpu, entry)["ecc"], limits)
 
 
+def _rules_for(scope: Scope[P, E], entry: E) -> Rules[E, P]:
+    if scope.mig and "instance" in entry:
+        return scope.mig.instance
+    return scope.mig.parent if scope.mig and "mig" in entry else scope.rules
+
+
+def _judge_instances(
+    probe: Probe[P], scope: Scope[P, Any], parent: GpuEntry, record: Record, limits: Limits
+) -> list[Finding]:
+    """Return the findings of a GPU's MIG instances, and store each instance's status in a copy of its entry."""
+    view: View[P, GpuEntry] = View(record, "gpu")
+    view.peers = loaded_entries(view.peers)
+    parent["mig"] = {**parent["mig"], "instances": [instance.copy() for instance in instances_of(parent)]}
+    findings = []
+    for instance in instances_of(parent):
+        own = _judge_entry(probe, scope, instance, view, limits)
+        instance["status"] = _entry_status(instance, own, record["node"]["problem"])
+        findings += own
+    if parent["pci_address"] in record["node"]["unselected"]:
+        return findings
+    return with_common_findings_joined(parent, findings)
+
+
 def _judge_entry(probe: Probe[P], scope: Scope[P, E], entry: E, view: View[P, E], limits: Limits) -> list[Finding]:
     """Return the findings for one entry, such as a GPU's. Also store the limits and derived fields in the entry."""
     if bounded := [(metric.key, metric.bounds(entry, view, limits)) for metric in scope.metrics if metric.bounds]:
         entry["bounds"] = {key: bounds for key, bounds in bounded if bounds}
-    subject = subject_of(scope.kind, entry)
-    unplaced = _without_none(
-        [*_shared_entry_findings(probe, scope.kind, entry, limits), *scope.rules(entry, view, limits)]
-    )
+    rules = _rules_for(scope, entry)
+    unplaced = _without_none([*_shared_entry_findings(probe, scope.kind, entry, limits), *rules(entry, view, limits)])
     # A finding that names no subject is about the entry being judged.
-    findings = [with_subject(subject, finding) if finding["subject"] == NODE else finding for finding in unplaced]
+    findings = [about_entry(scope.kind, entry, each) if each["subject"] == NODE else each for each in unplaced]
+    if "mig" in entry:
+        findings += _judge_instances(probe, scope, cast(GpuEntry, entry), view.record, limits)
     if scope.annotate:
         scope.annotate(entry, findings, limits)
     return findings
@@ -82,6 +120,8 @@ def _judge_entry(probe: Probe[P], scope: Scope[P, E], entry: E, view: View[P, E]
 def _entry_status(entry: Entry, findings: list[Finding], node_problem: SavedProblem | None) -> Status:
     """Return the worst status of the entry's findings, or "error" if it was not tested and nothing says why."""
     statuses = [finding["status"] for finding in findings]
+    if "mig" in entry:
+        return worst([*statuses, *(instance["status"] or "error" for instance in instances_of(cast(GpuEntry, entry)))])
     checks = filter(None, (check_named(finding["check"]) for finding in findings))
     if entry["tested"] and not any(check.leaves_nothing_to_judge for check in checks):
         statuses.append("pass")
@@ -129,7 +169,11 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
         if subject == gpu_subject(None):
             counted = entry_findings
         else:
-            counted = [finding for finding in findings if finding["subject"] == subject]
+            counted = [finding for finding in findings if part_of(finding["subject"]) == subject]
+        if "mig" in entry:  # A comparison of digests may have blamed an instance since its own rules were applied.
+            for instance in instances_of(cast(GpuEntry, entry)):
+                blamed = [each["status"] for each in counted if each["subject"] == subject_of("gpu", instance)]
+                instance["status"] = worst([instance["status"] or "error", *blamed])
         entry["status"] = _entry_status(entry, counted, record["node"]["problem"])
         if (subject["kind"], subject["id"]) in covered_by_joint:
             entry["status"] = worst((finding["status"] for finding in counted), default="skip")

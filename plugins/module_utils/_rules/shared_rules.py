@@ -31,7 +31,7 @@ UNTESTED = Check(
     "coverage.untested",
     "warn: a requested load probe did not run on a GPU",
     "What was not tested must not look as if it passed.",
-    "Turn MIG off, or name the GPU in gpus, and retest outside check mode.",
+    "Name the GPU in gpus, see that a GPU under MIG has instances, and retest outside check mode.",
     repair=NO_REPAIR,
     waivable=False,
 )
@@ -90,7 +90,10 @@ def wrong_count(count: int, limits: Limits) -> Finding | None:
 def untested_finding(probe: str, why: str, subject: Subject) -> Finding:
     message = f"The {probe} probe did not run on this {kind_noun(subject['kind'])}: {why}."
     action = None
-    if subject["kind"] != "gpu":  # The check's default advice is about GPUs, so give other advice here.
+    if subject["kind"] not in (
+        "gpu",
+        "instance",
+    ):  # The check's default advice is about GPUs, so give other advice here.
         action = "Mend what kept the probe from running, and retest outside check mode."
     return UNTESTED.warn(message, subject=subject, action=action)
 

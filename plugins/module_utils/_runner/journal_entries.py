@@ -18,7 +18,7 @@ from .._core.info import GpuInfo, Info
 from .._core.log_events import was_read
 from .._core.probe import Probe
 from .._core.problem import CANCELLED, UnfinishedLoad
-from .._core.record import Record, entries_of, faults_in, subject_of
+from .._core.record import Record, entries_of, faults_in, loaded_instances, loads_as_much, subject_of
 from .._core.threshold import stated_thresholds
 from .._core.units import utc_now
 from .._core.untyped import Json
@@ -57,6 +57,13 @@ def _checks_not_applied(record: Record) -> set[tuple[str, str | None]]:
     return {(found["check"], found["subject"]["id"]) for found in filter(leaves_something_out, record["findings"])}
 
 
+def _loaded_as_much_of_each_gpu(probe: Probe[Any], newer: Record, older: Record) -> bool:
+    if not (probe.mig_rules and probe.mig_rules.depends_on_the_layout):
+        return True
+    before = {gpu["uuid"]: loaded_instances(gpu) for gpu in older["gpus"]}
+    return all(loads_as_much(gpu, before[gpu["uuid"]]) for gpu in newer["gpus"] if gpu["uuid"] in before)
+
+
 def _tested_as_much(probe: Probe[Any], newer: Record, older: Record) -> bool:
     """Whether the newer record tested every part, and applied every check, that the older record did."""
     return (
@@ -64,6 +71,7 @@ def _tested_as_much(probe: Probe[Any], newer: Record, older: Record) -> bool:
         and _includes_parts(
             _part_identities(probe, newer, only_tested=True), _part_identities(probe, older, only_tested=False)
         )
+        and _loaded_as_much_of_each_gpu(probe, newer, older)
         and (was_read(newer["node"]["kernel_log"]) or not was_read(older["node"]["kernel_log"]))
         and _checks_not_applied(newer) <= _checks_not_applied(older)
     )

@@ -32,9 +32,14 @@ class ProbeRun(Generic[P]):
             covered = {gpu["pci_address"] for gpu in selected}
             if self.probe.tests_gpus:  # The probe may have tested fewer GPUs than the option `gpus` selected.
                 covered = {subject_of("gpu", gpu)["id"] for gpu in found.entries.get("gpu", ())}
+            if self.probe.loads:
+                covered -= {gpu["pci_address"] for gpu in selected if self._is_partly_selected(survey, gpu)}
             node["problem"] = survey.problem
             node["unselected"] = [gpu["pci_address"] for gpu in survey.gpus if gpu["pci_address"] not in covered]
         return self._record(survey, found.entries, {**node, **found.node})
+
+    def _is_partly_selected(self, survey: Survey, gpu: GpuInfo) -> bool:
+        return bool(gpu["instances"]) and survey.select_instances(gpu, self.settings.gpus) != gpu["instances"]
 
     def skipped(self, why: str) -> Record:
         return self._record(None, {}, {"skipped": why})
@@ -61,10 +66,20 @@ class ProbeRun(Generic[P]):
         }
         for scope in self.probe.judging.scopes:
             found = [_with_subject_keys(record["node"])] if scope.kind == "node" else entries.get(scope.kind, ())
-            # Set each missing measurement to None, so that the checks can read any key without a KeyError.
-            whole = [{**entry, **{key: None for key in scope.measurements if key not in entry}} for entry in found]
+            whole = [_with_every_key(cast(Json, entry), scope.measurements) for entry in found]
             record = with_entries(record, scope.kind, cast("list[Entry]", whole))
         return judge_record(self.probe, record, self.settings.thresholds, self.settings.model_thresholds)
+
+
+def _with_every_key(entry: Json, keys: list[str]) -> Json:
+    """Set each missing measurement to None, so that the checks can read any key without a KeyError."""
+    entry = {**entry, **{key: None for key in keys if key not in entry}}
+    if "mig" in entry:
+        entry["mig"] = {
+            **entry["mig"],
+            "instances": [_with_every_key(each, keys) for each in entry["mig"]["instances"]],
+        }
+    return entry
 
 
 def _node_entry(survey: Survey | None) -> NodeEntry:

@@ -12,7 +12,7 @@ from .._core.input import BadInput
 from .._core.probe import Probe
 from .._core.probe_context import ProbeContext
 from .._core.problem import BUSY, CRASHED, HUNG, INVALID, LOST, Problem, SavedProblem, problem
-from .._core.record import CHECK_MODE, P, Record
+from .._core.record import CHECK_MODE, P, Record, loaded_entries
 from .._core.settings import Settings
 from .._core.task import Task
 from .._core.untyped import Json
@@ -125,16 +125,20 @@ class Runner(contextlib.ExitStack):
             return probe_run.skipped(CHECK_MODE)
         if probe.uses_gpus:
             survey = self.survey(settings)
-            selected = survey.select(settings.gpus)
+            named = survey.select(settings.gpus)
+            selected = list(filter(probe.applies_to, named))
+            whole_gpus = sum(map(probe.applies_to, survey.gpus))
+            if (named and not selected) or (probe.execution.needs_two_gpus and whole_gpus == 1 < len(survey.gpus)):
+                return probe_run.not_applicable("it needs whole GPUs, and MIG is on")
         else:
             survey = self._earlier_survey(settings) or survey_without_the_driver(settings.host_root)
             selected = []
-        if probe.loads and (locked_out := self._take_lock(settings.host_root, selected)):
+        if probe.loads and (locked_out := self._take_lock(settings, survey, selected)):
             return probe_run.prevented(locked_out, survey)
         needs_an_idle_node = probe.loads and self._whole_node and not settings.allow_busy
         if needs_an_idle_node and (in_use := self._why_in_use(settings, survey)):
             return probe_run.prevented(in_use, survey)
-        if probe.loads and (loadable := [gpu for gpu in selected if not (gpu["problem"] or gpu["mig_enabled"])]):
+        if probe.loads and (loadable := [gpu for gpu in selected if _can_be_loaded(gpu)]):
             journaled.note_the_start(loadable, survey.info())
         try:
             record = self._measure(probe_run, survey, selected)
@@ -142,7 +146,7 @@ class Runner(contextlib.ExitStack):
             return probe_run.prevented(why.saved(), survey)
         _mark_lost_and_hung_gpus(survey, record)
         if needs_an_idle_node:  # Another process may have started to use a GPU since the first load probe.
-            self._in_use = _first_busy(entry["problem"] for entry in record["gpus"])
+            self._in_use = _first_busy(entry["problem"] for entry in loaded_entries(record["gpus"]))
         return record
 
     def _why_in_use(self, settings: Settings, survey: Survey) -> SavedProblem | None:
@@ -180,17 +184,29 @@ class Runner(contextlib.ExitStack):
         found = probe.execution.measure(context)
         return probe_run.measured(survey, selected, found, watch.new_errors() if watch else None)
 
-    def _take_lock(self, host_root: str, selected: list[GpuInfo]) -> SavedProblem | None:
+    def _take_lock(self, settings: Settings, survey: Survey, selected: list[GpuInfo]) -> SavedProblem | None:
         """Lock the node against other load tests, or return why that failed. After a timeout, do not wait again."""
         if not (self._has_lock or self._locked_out):
-            only = [gpu["pci_address"] for gpu in selected if gpu["pci_address"]] if self._lock_only else None
+            only = [name for gpu in selected for name in _names_to_lock(survey, gpu, settings.gpus)]
             try:
-                self.enter_context(node_lock(host_root, self._lock_wait_s, only))
+                self.enter_context(node_lock(settings.host_root, self._lock_wait_s, only if self._lock_only else None))
                 self.callback(self.pools.close)  # End the workers before the lock is released.
                 self._has_lock = True
             except Problem as why:
                 self._locked_out = why.saved()
         return self._locked_out
+
+
+def _can_be_loaded(gpu: GpuInfo) -> bool:
+    return not gpu["problem"] and bool(gpu["instances"] or not gpu["mig_enabled"])
+
+
+def _names_to_lock(survey: Survey, gpu: GpuInfo, wanted: Sequence[str]) -> list[str]:
+    """A prolog on some of a GPU's MIG instances must not hold up the prologs on its others."""
+    instances = survey.select_instances(gpu, wanted) if gpu["instances"] else []
+    if instances and instances != gpu["instances"]:
+        return [instance["id"] for instance in instances]
+    return [gpu["pci_address"]] if gpu["pci_address"] else []
 
 
 def _first_busy(problems: Iterable[SavedProblem | None]) -> SavedProblem | None:
@@ -202,7 +218,7 @@ def _mark_lost_and_hung_gpus(survey: Survey, record: Record) -> None:
     log = record["node"]["kernel_log"]
     fell_off = problem(LOST, "The kernel log says that the GPU fell off the bus.")
     problems: dict[str | None, SavedProblem] = dict.fromkeys(lost_gpus(log) if log else (), fell_off)
-    for entry in record["gpus"]:
+    for entry in loaded_entries(record["gpus"]):
         if entry["problem"] and entry["problem"]["check"] in (LOST.name, HUNG.name):
             problems[entry["pci_address"]] = entry["problem"]
     for gpu in survey.gpus:

@@ -27,6 +27,6 @@ def survey_gpu(channel: Channel[Json], arguments: Json) -> None:
     device = open_driver().device_at(arguments["index"])
     channel.report({"index": arguments["index"], "pci_address": device.pci_address()})
     channel.report({"uuid": device.uuid(), "name": device.name()})
-    channel.report({**device.describe()})
+    channel.report({**device.describe(), "instances": device.mig_instances()})
     readers = arguments["readers"].items()
     channel.report({"readings": {probe: bootstrap.function_named(name)(device) for probe, name in readers}})

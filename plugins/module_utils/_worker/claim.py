@@ -12,7 +12,7 @@ from .._core.problem import BUSY, HIDDEN, NO_CUDA, Problem
 from .._core.record import UnderLoad
 from .._core.repair import RESET
 from .._core.task import LoadRequest
-from .._core.telemetry import GpuProcess, MemoryErrorsUnderLoad
+from .._core.telemetry import GpuProcess, MemoryErrors, MemoryErrorsUnderLoad
 from .._core.units import MIB
 from .._core.untyped import Json
 from .._hardware.device import Device, counter_growth
@@ -80,15 +80,24 @@ def _cause_of_refusal(busy: Problem, target: Device, gpu: GpuInfo, shared: bool)
 class Claim:
     """A GPU while a worker loads it. `shared` says that others use it too, so that its speed cannot be judged."""
 
-    def __init__(self, channel: Channel[UnderLoad], device: Device, shared: bool) -> None:
+    def __init__(self, channel: Channel[UnderLoad], device: Device, shared: bool, under_mig: bool) -> None:
         self.device, self.shared = device, shared
         self._channel = channel
-        self._errors_before = device.memory_errors()
+        self._under_mig = under_mig
+        self._errors_before = self._growing_counts(device.memory_errors())
+
+    def _growing_counts(self, errors: MemoryErrors) -> MemoryErrors:
+        """Under MIG, the driver may give only the lifetime counts of ECC errors. They grow by just as much."""
+        if not self._under_mig or errors["corrected"] is not None:
+            return errors
+        ecc = self.device.ecc()
+        return {**errors, "corrected": ecc["lifetime_corrected"], "uncorrected": ecc["lifetime_uncorrected"]}
 
     def report_memory_errors(self) -> None:
-        before, now = self._errors_before, self.device.memory_errors()
+        reading = self.device.memory_errors()
+        before, now = self._errors_before, self._growing_counts(reading)
         errors: MemoryErrorsUnderLoad = {
-            **now,
+            **reading,
             "new_corrected": counter_growth(before["corrected"], now["corrected"]),
             "new_uncorrected": counter_growth(before["uncorrected"], now["uncorrected"]),
             "new_corrected_rows": counter_growth(before["corrected_rows"], now["corrected_rows"]),
@@ -126,12 +135,12 @@ def claimed(channel: Channel[Any], request: LoadRequest[Any]) -> Iterator[Claim]
     if request.allow_busy:
         users = users_of(target)
     else:
-        _wait_until_idle(target)
+        _wait_until_idle(target, "It" if request.instance else "The GPU")
         users = []
     # A vGPU counts as shared, because the other guests' processes cannot be seen.
     shared = bool(users) or request.gpu["virtualization"] == "vgpu"
     channel.report({"shared": shared})
-    claim = Claim(channel, gpu, shared)
+    claim = Claim(channel, gpu, shared, under_mig=bool(request.instance))
     try:
         with compute_errors_explained():
             yield claim

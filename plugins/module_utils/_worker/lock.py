@@ -52,7 +52,10 @@ def holder(host_root: str) -> int | None:
 
 @contextlib.contextmanager
 def node_lock(host_root: str, wait_s: float = WAIT_S, only: Sequence[str] | None = None) -> Iterator[None]:
-    """Lock the whole node, or `only` the GPUs at these PCI addresses. Raises Problem after waiting `wait_s`."""
+    """Lock the whole node, or `only` the GPUs at these PCI addresses. Raises Problem after waiting `wait_s`.
+
+    A MIG instance in `only` has no folder to lock. It just keeps out the loads of the whole node.
+    """
     with contextlib.ExitStack() as opened:
         pci_folder, *namespaces = _lock_paths(host_root)
         locks = [(os.open(pci_folder, os.O_RDONLY), fcntl.LOCK_SH if only else fcntl.LOCK_EX)]

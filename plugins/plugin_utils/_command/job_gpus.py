@@ -1,4 +1,4 @@
-"""Works out which GPUs Slurm has given to a user's job, so that its prolog puts no load on another job's GPU.
+"""Works out which GPUs or MIG instances Slurm has given to a user's job, so that its prolog loads no other job's.
 
 SLURM_JOB_GPUS holds indexes into slurmd's own list of GPUs, whose order depends on gres.conf. This file rebuilds that
 list as Slurm 22.05 to 26.05 do, in _merge_gres2() of gres.c and _merge_system_gres_conf() of gres_gpu.c.
@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ...module_utils._core.subject import instance_id
 from ...module_utils._hardware.files import read_text
 from ...module_utils._hardware.pci.sysfs import RESERVING_DRIVERS, nvidia_gpus
 from .._settings.hostlists import expand_hostlist
@@ -21,6 +22,7 @@ from .slurm_programs import SlurmUnavailable, ask_scontrol, find_scontrol, slurm
 # The resources by which Slurm gives a job only a part of a GPU, and the variables that Slurm then sets.
 _SHARED_GPU_GRES = {"shard", "mps"}
 _SHARED_GPU_VARIABLES = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+_MIG_MINOR = re.compile(r"^gpu(\d+)/gi(\d+)/ci(\d+)/access (\d+)$", re.MULTILINE)
 _ONLY_A_PART = "the job has only a part of a GPU"
 
 
@@ -29,7 +31,7 @@ class JobGpusUnknown(Exception):
 
 
 class _Gpu(NamedTuple):
-    address: str
+    address: str  # or a MIG instance's id
     file: str | None  # The device file, such as /dev/nvidia3.
     uuid: str | None
     model: str | None
@@ -62,6 +64,19 @@ def _read_gpus(host_root: str) -> list[_Gpu]:
     # The driver is not loaded, so no other job can be using a GPU, and a guess is safe. The driver usually numbers
     # the device files in the order of the PCI addresses.
     return [gpu._replace(file=f"/dev/nvidia{index}") for index, gpu in enumerate(gpus)]
+
+
+def _read_instances(host_root: str, gpus: list[_Gpu]) -> list[_Gpu]:
+    """Return the MIG instances that exist, each with the device file that gives access to its compute instance."""
+    driver, by_file = Path(host_root, "proc/driver"), {gpu.file: gpu for gpu in gpus}
+    minors = read_text(driver / "nvidia-caps/mig-minors") or ""
+    instances = []
+    for gpu, gpu_instance, compute_instance, minor in _MIG_MINOR.findall(minors):
+        folder = driver / f"nvidia/capabilities/gpu{gpu}/mig/gi{gpu_instance}/ci{compute_instance}"
+        if (parent := by_file.get(f"/dev/nvidia{gpu}")) and folder.is_dir():
+            name = instance_id(parent.address, int(gpu_instance), int(compute_instance))
+            instances.append(_Gpu(name, f"/dev/nvidia-caps/nvidia-cap{minor}", None, parent.model))
+    return instances
 
 
 def _in_device_file_order(gpus: list[_Gpu]) -> list[_Gpu]:
@@ -101,9 +116,9 @@ def _numbering_without_autodetect(configured: _ConfiguredGpus, gpus: list[_Gpu])
     numbering: Numbering = []
     for files in configured.files:
         if any("nvidia-caps" in file for file in files):
-            numbering.append([])  # A MIG instance lists its parent GPU's device file, but must not count as that GPU.
-        else:
-            numbering.append([gpu for gpu in gpus if gpu.file in files])
+            # A MIG instance lists its parent GPU's device file too, but must not count as that GPU.
+            files = [file for file in files if "nvidia-caps" in file]
+        numbering.append([gpu for gpu in gpus if gpu.file in files])
     return numbering
 
 
@@ -187,16 +202,16 @@ def _require_whole_gpus(job: str, scontrol: Sequence[str]) -> None:
 def job_gpu_addresses(
     host_root: str, environment: Mapping[str, str] = os.environ, scontrol: Sequence[str] = ()
 ) -> list[str] | None:
-    """Return the PCI addresses of the Slurm job's GPUs, or None outside a job.
+    """Return the PCI addresses of the Slurm job's GPUs, and the UUIDs or ids of its MIG instances. None outside a job.
 
     `scontrol` is gpu_gate_scontrol. Raises JobGpusUnknown.
     """
     if not (job := environment.get("SLURM_JOB_ID") or environment.get("SLURM_JOBID")):
         return None
     visible, numbers = environment.get("CUDA_VISIBLE_DEVICES", ""), environment.get("SLURM_JOB_GPUS", "")
-    if "MIG-" in visible or any(environment.get(name) for name in _SHARED_GPU_VARIABLES):
+    if any(environment.get(name) for name in _SHARED_GPU_VARIABLES):
         raise JobGpusUnknown(_ONLY_A_PART)
-    if not (numbers or visible.startswith("GPU-")):
+    if not (numbers or visible.startswith(("GPU-", "MIG-"))):
         return []
     try:
         config = read_node_config(host_root, environment)
@@ -205,8 +220,11 @@ def job_gpu_addresses(
     if _shares_gpus(config):
         _require_whole_gpus(job, scontrol)
     gpus = _read_gpus(host_root)
-    if visible.startswith("GPU-"):
-        return _addresses_of({gpu.uuid: [gpu] for gpu in gpus if gpu.uuid}, visible)
+    if visible.startswith("GPU-") or "MIG-" in visible:  # Under AutoDetect, Slurm names an instance by its UUID.
+        instances = {name: [_Gpu(name, None, name, None)] for name in visible.split(",") if name.startswith("MIG-")}
+        return _addresses_of({gpu.uuid: [gpu] for gpu in gpus if gpu.uuid} | instances, visible)
     if any(Path(host_root, "proc/driver/nvidia/capabilities").glob("gpu*/mig/gi*")):
-        raise JobGpusUnknown("Slurm's numbers count MIG instances too")
+        if config.gres_lines is None or config.autodetect != "off":
+            raise JobGpusUnknown("Slurm's numbers count MIG instances too")
+        gpus += _read_instances(host_root, gpus)
     return _addresses_of_numbers(numbers, config, gpus)

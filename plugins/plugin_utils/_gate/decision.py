@@ -92,7 +92,7 @@ def name_the_findings(findings: list[Finding]) -> str:
     """
     names: dict[str, str] = {}
     for finding in findings:
-        check, subject_id = original_check(finding), finding["subject"]["id"]
+        check, subject_id = original_check(finding), finding["gpu"] or finding["subject"]["id"]
         words = (check, "on", subject_id) if subject_id else (check,)
         names.setdefault(check, " ".join(_NOT_IN_A_NAME.sub("", str(word))[:40] for word in words))
     return ", ".join(list(names.values())[:_MAX_NAMED_CHECKS]) or "not fully tested"
@@ -101,11 +101,11 @@ def name_the_findings(findings: list[Finding]) -> str:
 def _findings_of_missed_tests(verdict: Verdict) -> list[Finding]:
     """Return the findings that say that a probe could not start, or left a port or a link untested.
 
-    A probe that left a GPU out is ignored here. The operator chose that, with MIG or the option `gpus`, and
+    A probe that left a GPU out is ignored here. The operator chose that, as with the option `gpus`, and
     gpu_gate_require_probes says whether it holds the node.
     """
     gaps = [each for each in verdict["findings"] if each["check"] == UNTESTED.name]
-    short_of_gpus = {each.get("probe") for each in gaps if each["subject"]["kind"] == "gpu"}
+    short_of_gpus = {each.get("probe") for each in gaps if each["subject"]["kind"] in ("gpu", "instance")}
     not_started = [each for each in verdict["findings"] if each["status"] == "warn" and is_problem_finding(each)]
     return not_started + [each for each in gaps if each.get("probe") not in short_of_gpus]
 
@@ -118,7 +118,7 @@ def _why_not_fully_tested(verdict: Verdict, settings: GateSettings) -> str | Non
 
 
 def _why_defer(verdict: GateVerdict, settings: GateSettings) -> str | None:
-    """Return why the node was not fully loaded, if that is no reason to hold it, as with a job or MIG in a patrol."""
+    """Return why the node was not fully loaded, if that is no reason to hold it, as with a job in a patrol."""
     if not (turn := verdict.get("turn")):
         return None
     if turn["obstacle"] == "interrupted":

@@ -12,10 +12,10 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ...module_utils._core.finding import UNFIT, Finding, check_named
-from ...module_utils._core.info import GpuIdentity, gpu_identity, gpu_key
+from ...module_utils._core.info import GpuIdentity, GpuInfo, gpu_identity, gpu_key
 from ...module_utils._core.probe import Probe
 from ...module_utils._core.problem import CANCELLED
-from ...module_utils._core.record import Record, entries_of, is_cpu
+from ...module_utils._core.record import Record, entries_of, instances_of, is_cpu
 from ...module_utils._core.subject import NODE, PART_KINDS, Kind, Subject, gpu_subject, subject_label
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import DEFERRED, NOTHING_TESTED, OVERDUE
@@ -34,6 +34,10 @@ class SeenGpu:
     identity: GpuIdentity
     tested: list[str] = field(default_factory=list)  # the probes that tested the GPU
     is_cpu: bool = False  # The device is a CPU that the memory test used as an OpenCL device.
+    info: GpuInfo | None = None  # None if gpu_info does not list the GPU
+
+    def needs(self, probe: Probe[Any]) -> bool:
+        return not self.is_cpu and (not self.info or probe.applies_to(self.info))
 
     @property
     def address(self) -> str | None:
@@ -76,9 +80,11 @@ class Coverage:
     def gaps(self, gpu: SeenGpu) -> list[str]:
         """Return the load probes that should have tested the GPU, and did not."""
         load_only = self._host.plan["load_only"]
-        if gpu.is_cpu or (load_only is not None and gpu.address not in load_only):
+        if load_only is not None and gpu.address not in load_only:
             return []
-        return [probe.name for probe in self._gpu_probes if probe.loads and probe.name not in gpu.tested]
+        return [
+            each.name for each in self._gpu_probes if each.loads and gpu.needs(each) and each.name not in gpu.tested
+        ]
 
     def complete_probes(self) -> list[str]:
         """Return the probes that left none of the host's GPUs, links or ports untested."""
@@ -90,7 +96,7 @@ class Coverage:
             return False
         record = self._records_and_kept[probe.name]
         if probe.tests_gpus and not record["node"].get("not_applicable"):
-            gpus = [gpu for gpu in self.gpus if not gpu.is_cpu]
+            gpus = [gpu for gpu in self.gpus if gpu.needs(probe)]
             return bool(gpus) and all(probe.name in gpu.tested for gpu in gpus)
         return probe_ran(record)  # A probe that found nothing to test is complete too.
 
@@ -111,6 +117,8 @@ class Coverage:
             if not PROBES[name].tests_gpus and (reason := record["node"]["skipped"]):
                 yield {**untested_finding(name, reason, NODE), "probe": name}
         tested_anything = any(gpu.tested for gpu in self.gpus) if self._gpu_probes else self.complete_probes()
+        gpu_entries = (gpu for record in self._records.values() for gpu in record["gpus"])
+        tested_anything = tested_anything or any(each["tested"] for gpu in gpu_entries for each in instances_of(gpu))
         if self._records and not tested_anything and not any(map(stops_testing, so_far)):
             yield NOTHING_TESTED.error("No probe tested any GPU of this host.")
 
@@ -125,12 +133,14 @@ class Coverage:
             on_gpu_or_node = (finding for finding in so_far if subject_label(finding["subject"]) in (None, gpu.address))
             is_explained = any(finding.get("probe") == name and explains_a_gap(finding) for finding in on_gpu_or_node)
             if name in self._records and not is_explained:
-                yield {**untested_finding(name, _why_untested(self._records[name]), subject), "probe": name}
+                yield {**untested_finding(name, _why_untested(self._records[name], gpu), subject), "probe": name}
 
 
-def _why_untested(record: Record) -> str:
+def _why_untested(record: Record, gpu: SeenGpu) -> str:
     if reason := record["node"]["skipped"]:
         return reason
+    if any(instances_of(entry) for entry in record["gpus"] if entry["pci_address"] == gpu.address):
+        return "only some of its MIG instances were selected"
     return "it could not start" if record["node"]["problem"] else "it was not selected"
 
 
@@ -156,7 +166,7 @@ def _deferral_finding(turn: Turn | None) -> Finding | None:
 def _seen_gpus(host: Host) -> list[SeenGpu]:
     """Return every GPU that gpu_info or any probe's record mentions, including those not selected for testing."""
     surveyed = host.info["gpus"] if host.info else []
-    seen = {gpu_key(gpu): SeenGpu(gpu_identity(gpu)) for gpu in surveyed}
+    seen = {gpu_key(gpu): SeenGpu(gpu_identity(gpu), info=gpu) for gpu in surveyed}
     for record in host.records.values():
         for entry in record["gpus"]:
             key = gpu_key(entry)

@@ -28,7 +28,13 @@ from ...module_utils._rules.controller_checks import (
     SWAPPED,
 )
 from .._runs.past import Fault, HostIdentity, Machine, Past, Swap, topic_of
-from .._state.clearing import clears, digests_are_confirmed, is_hard_enough, log_lost_the_evidence
+from .._state.clearing import (
+    clears,
+    digests_are_confirmed,
+    is_hard_enough,
+    log_lost_the_evidence,
+    mig_layout_hides_the_fault,
+)
 from .._state.cohorts import date_days_before
 from .._state.faults import (
     check_was_skipped,
@@ -157,6 +163,9 @@ def _retest_hint(fault: Fault, finding: Finding, observation: Observation) -> st
         return "This run's test lacked the threshold, and still misses it. To drop that threshold, run a playbook."
     if any(_part_gave_no_reading(fault, finding, record) for record in retests):
         return "The part that failed is now missing or gives no reading, or it takes a reboot. Or else waive this."
+    if any(mig_layout_hides_the_fault(fault, finding, record) for record in retests):
+        earlier_layout = ", or with the instances that failed" if fault["instances"] else ""
+        return f"The GPU's MIG instances may leave out the part that failed. Retest with MIG off{earlier_layout}."
     if any(log_lost_the_evidence(record, fault, finding) for record in retests):
         return "Reboot the node first: nothing in its kernel log shows that this has ended."
     hard_enough = [record for record in retests if is_hard_enough(record, fault)]

@@ -18,13 +18,14 @@ from ...module_utils._core.finding import (
     worst,
 )
 from ...module_utils._core.info import GpuIdentity
+from ...module_utils._core.mig import layout_in_words, percent_left_out
 from ...module_utils._core.problem import DRIVER_NOT_LOADED, HUNG, LOST, problem_finding
 from ...module_utils._core.repair import CONFIGURE
 from ...module_utils._core.subject import NODE, gpu_subject, subject_label
 from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._rules.controller_checks import RESERVED, STANDING, UNKNOWN_PART
+from ...module_utils._rules.controller_checks import OUTSIDE_INSTANCES, RESERVED, STANDING, UNKNOWN_PART
 from ...module_utils._rules.shared_rules import COUNT, UNTESTED
 from ...module_utils._rules.xids import findings_after_resets
 from .._runs.run import GpuVerdict, Host, PartVerdict, Turn, Verdict
@@ -115,12 +116,18 @@ def _record_findings(host: Host) -> Iterator[Finding]:
 
 
 def _survey_findings(host: Host) -> Iterator[Finding]:
-    """Yield findings for GPUs that gpu_info shows as lost, hung or reserved for guests, even if none was selected."""
+    """Yield findings for GPUs that gpu_info shows as lost, hung, reserved or partly outside MIG instances."""
     if not host.info:
         return
     for gpu in host.info["gpus"]:
         if gpu["problem"] and gpu["problem"]["check"] in (LOST.name, HUNG.name):
             yield with_subject(gpu_subject(gpu["pci_address"]), problem_finding(gpu["problem"]))
+        if gpu["instances"] and any(left_out := percent_left_out(gpu["instances"])):
+            message = (
+                f"{left_out[0]}% of the SMs and {left_out[1]}% of the memory lie in no MIG instance, and are not "
+                f"tested. The layout is {layout_in_words(gpu['instances'])}."
+            )
+            yield OUTSIDE_INSTANCES.skip(message, subject=gpu_subject(gpu["pci_address"]))
     if host.info["reserved"]:
         yield RESERVED.skip(f"Reserved for guests, and not tested: {', '.join(host.info['reserved'])}.")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...module_utils._core.finding import Finding, affects_verdict, makes_unfit, original_check
 from ...module_utils._core.problem import is_problem_finding
 from ...module_utils._core.repair import STEPS
-from ...module_utils._core.subject import subject_label
+from ...module_utils._core.subject import part_of, subject_label
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from .._gate.reason import Reason
@@ -31,7 +31,7 @@ class Diagnosis(NamedTuple):
 
 
 def _repair_fault(finding: Finding, observation: Observation) -> RepairFault:
-    subject = finding["subject"]
+    subject = part_of(finding["subject"])
     part = slot_contents(observation, subject)["identity"]
     return {"check": original_check(finding), "subject": subject, "part": part, "ladder": list(finding["repair"])}
 

@@ -118,6 +118,8 @@ class Fault(TypedDict):
     machine: Machine | None
     gpu_count: int | None
     gpus_under_load: list[str]  # their PCI addresses
+    # The UUIDs of the GPU's MIG instances that a retest must load. Empty: the whole GPU. None: any layout will do.
+    instances: list[str] | None
     # How many GPUs were under load, or 0 if unknown. A fault that is read back from the scheduler's drain reason has
     # only this count, and no addresses.
     loaded: int
@@ -371,6 +373,7 @@ def bare_fault(host: str, finding: Finding, probe: str | None, parameters: Json 
         "machine": None,
         "gpu_count": None,
         "gpus_under_load": [],
+        "instances": None,
         "loaded": 0,
         "log_read": True,
         "check_skipped": False,

@@ -35,8 +35,8 @@ from ...module_utils._core.finding import UNFIT, Finding, affects_verdict
 from ...module_utils._core.log_events import CARD_STOPPED, NicEvent, nic_events, was_read
 from ...module_utils._core.probe import Probe
 from ...module_utils._core.problem import INVALID, NO_MEMORY
-from ...module_utils._core.record import Record, entries_of, subject_of
-from ...module_utils._core.subject import NODE, Subject, subject_label
+from ...module_utils._core.record import Record, entries_of, loaded_entries, loads_as_much, subject_of
+from ...module_utils._core.subject import NODE, Subject, part_of, subject_label
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
 from ...module_utils._rules.controller_checks import GONE, REGRESSION
@@ -137,6 +137,7 @@ def _passed_a_full_retest(observation: Observation, fault: Fault, finding: Findi
         is_hard_enough(record, fault)
         and _applied_the_check(fault, finding, record)
         and _had_the_part_to_itself(fault, finding, record)
+        and not mig_layout_hides_the_fault(fault, finding, record)
         and _read_the_kernel_log_if_needed(fault, record)
         and not log_lost_the_evidence(record, fault, finding)
         and _values_are_back_within_limits(observation, fault, finding, record)
@@ -168,6 +169,14 @@ def _had_the_part_to_itself(fault: Fault, finding: Finding, record: Record) -> b
     if fault["persistence"] != "sticky" or fault["shared"]:
         return True
     return not was_shared_with_a_job(record, finding["subject"])
+
+
+def mig_layout_hides_the_fault(fault: Fault, finding: Finding, record: Record) -> bool:
+    """Return whether the GPU's MIG instances may leave out the SMs or memory that failed on this same GPU."""
+    if fault["instances"] is None or not is_a_failure(fault):
+        return False
+    same_gpu = (gpu for gpu in record["gpus"] if gpu["pci_address"] == finding["gpu"] and gpu["uuid"] == fault["part"])
+    return not all(loads_as_much(gpu, fault["instances"]) for gpu in same_gpu)
 
 
 def _read_the_kernel_log_if_needed(fault: Fault, record: Record) -> bool:
@@ -244,8 +253,9 @@ def digests_are_confirmed(observation: Observation, fault: Fault, finding: Findi
     if not rules:
         return True
     subject, on_the_node = finding["subject"], rules.read(record)
-    retested = [each for each in on_the_node if subject in (NODE, subject_of("gpu", each.gpu))]
-    differ = [each["subject"] for each in observation.findings if each["check"] in rules.failures]
+    retested = [each for each in on_the_node if subject in (NODE, part_of(subject_of("gpu", each.gpu)))]
+    retested = [each for each in retested if each.gpu["uuid"] in (fault["instances"] or ())] or retested
+    differ = [part_of(each["subject"]) for each in observation.findings if each["check"] in rules.failures]
     if not retested or subject in differ or NODE in differ or (differ and subject == NODE):
         return False
     fingerprints = {each.fingerprint for each in retested}
@@ -258,7 +268,7 @@ def digests_are_confirmed(observation: Observation, fault: Fault, finding: Findi
         return False
     # One GPU can also be cleared by the rest of its node, if they all did the same work and all agree.
     twins = [each for each in on_the_node if each.conditions == retested[0].conditions]
-    same_model = [gpu for gpu in record["gpus"] if gpu["name"] == retested[0].gpu["name"]]
+    same_model = [gpu for gpu in loaded_entries(record["gpus"]) if gpu["name"] == retested[0].gpu["name"]]
     return len(twins) == len(same_model) > 1 and not differ and not record["node"]["unselected"]
 
 

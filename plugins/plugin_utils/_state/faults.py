@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from ...module_utils._core.finding import Finding, MissedLimit, check_named, with_subject
 from ...module_utils._core.record import Record
-from ...module_utils._core.subject import Subject, link_ends, subject_label
+from ...module_utils._core.subject import Subject, link_ends, part_of, subject_label
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
@@ -154,9 +154,8 @@ def check_was_skipped(record: Record, finding: Finding) -> bool:
 
 def was_shared_with_a_job(record: Record, subject: Subject) -> bool:
     """Return whether another process used this GPU during the test. For other subjects, any of the GPUs counts."""
-    return any(
-        gpu.get("shared") for gpu in record["gpus"] if subject["kind"] != "gpu" or gpu["pci_address"] == subject["id"]
-    )
+    part = part_of(subject)
+    return any(gpu.get("shared") for gpu in record["gpus"] if part["kind"] != "gpu" or gpu["pci_address"] == part["id"])
 
 
 def measured_values(missed: MissedLimit, record: Record, observation: Observation) -> Iterator[float]:

@@ -12,7 +12,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...module_utils._core.event_order import Moment
-from ...module_utils._core.finding import UNFIT, Finding, MissedLimit, check_and_subject, check_named, shows_breakage
+from ...module_utils._core.finding import (
+    UNFIT,
+    Finding,
+    MissedLimit,
+    check_and_subject,
+    check_named,
+    shows_breakage,
+    with_subject,
+)
 from ...module_utils._core.input import BadInput
 from ...module_utils._core.log_events import was_read
 from ...module_utils._core.probe import Probe
@@ -24,9 +32,9 @@ from ...module_utils._core.problem import (
     SavedProblem,
     problem_finding,
 )
-from ...module_utils._core.record import Record
+from ...module_utils._core.record import Record, instances_of, subject_of
 from ...module_utils._core.repair import common_ladder
-from ...module_utils._core.subject import Subject
+from ...module_utils._core.subject import Subject, part_of
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
 from ...module_utils._probes.declarations import METRICS
@@ -103,6 +111,7 @@ def _new_fault(
 ) -> Fault:
     """Return a fault with the fields that all faults have. `ended` is when the test ended on the node, if known."""
     host, machine = observation.host, observation.machine
+    finding = with_subject(part_of(finding["subject"]), finding)  # A MIG instance may be gone tomorrow. Its GPU stays.
     now = slot_contents(observation, finding["subject"])
     first: SlotContents = {**now, "at": observation.first_found.get(check_and_subject(finding), now["at"])}
     return {
@@ -134,6 +143,7 @@ def _new_fault_of_probe(observation: Observation, finding: Finding, record: Reco
         "key": source_id,
         "record_id": source_id,
         "gpus_under_load": under_load,
+        "instances": _instances_to_retest(finding, record),
         "loaded": len(under_load),
         "log_read": was_read(record["node"]["kernel_log"]),
         "check_skipped": check_was_skipped(record, finding),
@@ -143,6 +153,17 @@ def _new_fault_of_probe(observation: Observation, finding: Finding, record: Reco
         "peers": observation.peers.get(comparison_key(finding), 0),
         "features": compared_features(observation, finding) if found_by_comparison else None,
     }
+
+
+def _instances_to_retest(finding: Finding, record: Record) -> list[str] | None:
+    """Return the MIG instances that showed the fault, or else all of the GPU's that were loaded. See `Fault`."""
+    mig_rules = PROBES[record["probe"]].mig_rules
+    gpu = next((gpu for gpu in record["gpus"] if finding["gpu"] and gpu["pci_address"] == finding["gpu"]), None)
+    if not (gpu and mig_rules and mig_rules.depends_on_the_layout):
+        return None
+    blamed = [other["subject"] for other in (finding, *record["findings"]) if matching_finding(finding, [other])]
+    faulty = [instance for instance in instances_of(gpu) if subject_of("gpu", instance) in blamed]
+    return [str(instance["uuid"]) for instance in faulty or instances_of(gpu)]
 
 
 def _faults_from_record(observation: Observation, record: Record) -> Iterator[Fault]:

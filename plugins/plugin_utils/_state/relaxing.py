@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...module_utils._core.finding import UNFIT, Finding, check_named, original_check
+from ...module_utils._core.subject import part_of
 from ...module_utils._core.threshold import limits_for, stated_thresholds
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.judge import judge_record
@@ -16,7 +17,7 @@ from .thresholds import stated_value_findings, thresholds_in_force
 
 def same_check_and_subject(other: Finding, finding: Finding) -> bool:
     """Return whether `other` has the finding's check and subject. `other` may be carried over from an earlier run."""
-    return original_check(other) == finding["check"] and other["subject"] == finding["subject"]
+    return original_check(other) == finding["check"] and part_of(other["subject"]) == part_of(finding["subject"])
 
 
 def is_reported_unfit(finding: Finding, findings: list[Finding]) -> bool:

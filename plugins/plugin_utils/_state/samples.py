@@ -110,6 +110,9 @@ def _indexes_by_conditions(
     for index, (entry, platform) in enumerate(zip(view.peers, platforms)):
         if entry["tested"] and not entry.get("shared"):
             conditions = conditions_of(entry, view, platform)
+            if conditions is not None and "mig" in entry:  # The totals over a GPU's instances depend on its layout.
+                layout = f"MIG {entry['mig']['layout']}"
+                conditions = (*conditions, Method(layout, layout))
             if conditions is not None:
                 indexes[entry["name"], conditions].append(index)
     return indexes

@@ -9,12 +9,14 @@ tests/unit/stand_ins/test_nvml_api.py holds every line against the real package.
 FUNCTIONS = {
     "nvmlDeviceGetAddressingMode": "handle",
     "nvmlDeviceGetArchitecture": "handle",
+    "nvmlDeviceGetAttributes": "handle -> c_nvmlDeviceAttributes",
     "nvmlDeviceGetBAR1MemoryInfo": "handle -> c_nvmlBAR1Memory_t",
     "nvmlDeviceGetBoardPartNumber": "handle",
     "nvmlDeviceGetBrand": "handle",
     "nvmlDeviceGetBusType": "handle",
     "nvmlDeviceGetC2cModeInfoV1": "handle -> c_nvmlC2cModeInfo_v1_t",
     "nvmlDeviceGetClockInfo": "handle int",
+    "nvmlDeviceGetComputeInstanceId": "handle",
     "nvmlDeviceGetComputeMode": "handle",
     "nvmlDeviceGetComputeRunningProcesses": "handle -> c_nvmlProcessInfo_v3_t",
     "nvmlDeviceGetCount": "",
@@ -31,6 +33,8 @@ FUNCTIONS = {
     "nvmlDeviceGetGpuFabricInfo": "handle &c_nvmlGpuFabricInfo_t",
     "nvmlDeviceGetGpuFabricInfoV": "handle &c_nvmlGpuFabricInfo",
     "nvmlDeviceGetGpuMaxPcieLinkGeneration": "handle",
+    "nvmlDeviceGetGpuInstanceId": "handle",
+    "nvmlDeviceGetGpuInstanceProfileInfo": "handle int -> c_nvmlGpuInstanceProfileInfo_v2_t",
     "nvmlDeviceGetGraphicsRunningProcesses": "handle -> c_nvmlProcessInfo_v3_t",
     "nvmlDeviceGetGridLicensableFeatures": "handle -> c_nvmlGridLicensableFeatures_v4_t",
     "nvmlDeviceGetGspFirmwareVersion": "handle",
@@ -162,6 +166,7 @@ CONSTANTS = {
     "nvmlEccSramErrorStatus_v1": 0x01000068,
     "nvmlGpuFabricInfo_v2": 0x02000024,
     "nvmlGpuFabricInfo_v3": 0x03000028,
+    "nvmlGpuInstanceProfileInfo_v2": 0x02000098,
     "nvmlMemory_v2": 0x02000028,
     "nvmlPlatformInfo_v2": 0x0200002C,
 }
@@ -172,6 +177,14 @@ STRUCTURES = {
     "c_nvmlBAR1Memory_t": "bar1Total:ulonglong bar1Free:ulonglong bar1Used:ulonglong",
     "c_nvmlC2cModeInfo_v1_t": "isC2cEnabled",
     "c_nvmlConfComputeSystemState_t": "environment ccFeature devToolsMode",
+    "c_nvmlDeviceAttributes": (
+        "multiprocessorCount sharedCopyEngineCount sharedDecoderCount sharedEncoderCount sharedJpegCount "
+        "sharedOfaCount gpuInstanceSliceCount computeInstanceSliceCount memorySizeMB:ulonglong"
+    ),
+    "c_nvmlGpuInstanceProfileInfo_v2_t": (
+        "version=nvmlGpuInstanceProfileInfo_v2 id isP2pSupported sliceCount instanceCount multiprocessorCount "
+        "copyEngineCount decoderCount encoderCount jpegCount ofaCount memorySizeMB:ulonglong name:char*96"
+    ),
     "c_nvmlEccSramErrorStatus_v1_t": (
         "version=nvmlEccSramErrorStatus_v1 aggregateUncParity:ulonglong aggregateUncSecDed:ulonglong "
         "aggregateCor:ulonglong volatileUncParity:ulonglong volatileUncSecDed:ulonglong volatileCor:ulonglong "

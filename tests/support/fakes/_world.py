@@ -33,8 +33,8 @@ def _is_running(pid):
 class Gpu:
     """One GPU's description, and what this process has done to that GPU. All the stand-in libraries share it."""
 
-    def __init__(self, spec):
-        self.spec = spec
+    def __init__(self, spec, parent=None):
+        self.spec, self.parent = spec, parent
         self.loaded = self.sampled = False
 
     def load(self):
@@ -44,6 +44,8 @@ class Gpu:
             for path, text in self.spec["written_under_load"].items():
                 Path(path).write_text(text)
             self.loaded = True
+            if self.parent:  # An instance's load shows in its parent's sensors and counters.
+                self.parent.loaded = True
 
     def processes(self):
         """Return NVML's entries for the living workers that have loaded this GPU."""
@@ -60,7 +62,7 @@ class Gpu:
 
 
 GPUS = [Gpu(spec) for spec in SPEC["gpus"] if spec["in_nvml"]]
-INSTANCES = [Gpu(spec) for gpu in GPUS for spec in gpu.spec["instances"]]
+INSTANCES = [Gpu(spec, gpu) for gpu in GPUS for spec in gpu.spec["instances"]]
 
 
 def require(library):

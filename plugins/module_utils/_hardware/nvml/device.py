@@ -8,12 +8,13 @@ from contextlib import AbstractContextManager
 
 from ..._core.address import canonical_address
 from ..._core.info import GpuDescription
+from ..._core.mig import Instance
 from ..._core.telemetry import Clocks, GpuProcess, MemoryErrors, PowerAndTemperature
 from ..device import CLOCK_EVENTS, Activity, Bundles, Ecc, Fabric, NvLinks
 from ..host import process_name
 from ..pci.sysfs import LinkSpeed, valid_width
-from . import gpm, nvlinks
-from .calls import NOT_FOUND, Handle
+from . import gpm, mig, nvlinks
+from .calls import Handle
 from .tray import read_tray
 
 # The values of NVML's enums, from nvml.h.
@@ -248,6 +249,11 @@ class NvmlDevice:
                     "kind": kind.lower(),
                     "memory_bytes": process.usedGpuMemory,
                 }
+        # Under MIG, only root may ask the parent for its processes. Anyone may ask the instances.
+        for handle in mig.instance_handles(self._gpu) or ():
+            name = mig.id_of(handle, self.pci_address() or "")
+            for each in NvmlDevice(handle).other_processes():
+                found[each["pid"]] = {**each, "instance": name} if name else each
         return list(found.values())
 
     def lists_this_process(self) -> bool:
@@ -291,19 +297,8 @@ class NvmlDevice:
             return None
         return [link for link in range(count) if self._gpu.field("C2C_LINK_GET_STATUS", link) == 0]
 
-    def mig_instances(self) -> int | None:
-        most = self._gpu.ask("GetMaxMigDeviceCount") if self._gpu.flag("GetMigMode") else None
-        if not most:
-            return None
-        found = 0
-        for index in range(most):
-            if self._gpu.ask("GetMigDeviceHandleByIndex", index) is not None:
-                found += 1
-            elif self._gpu.last_errors.get("GetMigDeviceHandleByIndex") != NOT_FOUND:
-                # NOT_FOUND only means that this index is unused. After any other error, the number of instances is
-                # unknown.
-                return None
-        return found
+    def mig_instances(self) -> list[Instance] | None:
+        return mig.read_instances(self._gpu, self.pci_address() or "")
 
     def recovery_action(self) -> str | None:
         if (action := self._gpu.field("GET_GPU_RECOVERY_ACTION")) is not None:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ..._core.input import BadInput, as_list, parse_choice, parse_integer, parse_list, shown
-from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
+from ..._core.probe import Execution, Judging, MigRules, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements
 from ..._core.units import plural
 from ..._core.untyped import Json
@@ -93,13 +93,13 @@ COMPUTE: Probe[ComputeParameters] = Probe(
         describe=describe,
     ),
     execution=Execution(
-        measure=lambda context: Measurements({"gpu": context.load(compare_sms)}),
+        measure=lambda context: Measurements({"gpu": context.load(compare_sms, record.of_the_parent)}),
         work_s=lambda parameters: parameters["rounds"] * _ROUND_S,
         libraries=("nvml", "cupy", "nvrtc"),
         worker_kind="kept",
     ),
     judging=Judging(
-        scopes=(Scope("gpu", ComputeGpu, rules.judge, record.METRICS, record.panels),),
+        scopes=(Scope("gpu", ComputeGpu, rules.judge, record.METRICS, record.panels, mig=MigRules(rules.judge)),),
         thresholds=(record.SLOW_WARN, record.SLOW_FAIL),
         needs_kernel_log=True,
     ),

@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from ..._core.metric import Metric, Series
 from ..._core.panel import Fact, Panel
-from ..._core.record import Bounds, LoadedGpu, View
+from ..._core.record import Bounds, LoadedGpu, View, loaded_entries, total_of
 from ..._core.threshold import Limits, Threshold, in_unit
 from ..._core.units import plural
 from ..._vote.record import Drill, VoteResult
@@ -41,7 +41,8 @@ def _slowness_bounds(gpu: ComputeGpu, _view: ComputeView, limits: Limits) -> Bou
 
 def _wrong_sm_count(gpu: ComputeGpu, _view: ComputeView) -> int | None:
     """Return the number of SMs with wrong results. Return None in place of 0 if the test could have missed one."""
-    is_conclusive = gpu["tested"] and not gpu["unnoticed_in"] and not gpu["rounds_without_majority"]
+    is_in_doubt = any(each["unnoticed_in"] or each["rounds_without_majority"] for each in loaded_entries([gpu]))
+    is_conclusive = gpu["tested"] and not is_in_doubt
     return gpu["wrong_sm_count"] if gpu["wrong_sm_count"] or is_conclusive else None
 
 
@@ -64,6 +65,10 @@ SLOWNESS: Metric[ComputeParameters, ComputeGpu] = Metric(
     value=lambda gpu, _view: gpu["slow_sms"][0]["percent"] if gpu["slow_sms"] else None,
 )
 METRICS = (WRONG_SMS, SLOWNESS)
+
+
+def of_the_parent(instances: list[ComputeGpu]) -> dict[str, int | None]:
+    return {"wrong_sm_count": total_of(instances, "wrong_sm_count")}
 
 
 def panels(gpu: ComputeGpu, _view: ComputeView) -> Iterator[Panel]:

@@ -156,7 +156,7 @@ def _trusted_digest(gpu: ComputeGpu, unit: str) -> str | None:
 
 def _compare_with_twins(gpu: ComputeGpu, view: ComputeView) -> Iterator[Finding]:
     """Compare the GPU's results with those of the node's other GPUs of its model, which all did the same work."""
-    twins = [peer for peer in view.peers if peer["tested"] and peer["name"] == gpu["name"]]
+    twins = [peer for peer in view.peers if peer["tested"] and peer["name"] == gpu["name"] and "mig" not in peer]
     if len(twins) < 2 and (view.node["gpu_count"] or 0) > 1:
         yield NO_TWIN.skip("No other GPU of this model was tested, so its results are compared with none.")
     if all(peer["digests"] == gpu["digests"] for peer in twins):

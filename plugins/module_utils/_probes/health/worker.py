@@ -27,6 +27,7 @@ def read_health(device: Device) -> HealthMeasurements:
     used_before = device.memory_used_bytes()
     processes = device.other_processes()
     used_after = device.memory_used_bytes()
+    instances = device.mig_instances()
     return {
         **now,
         "slowdown_margin_c": device.slowdown_margin_c(now["temperature_c"]),
@@ -41,7 +42,7 @@ def read_health(device: Device) -> HealthMeasurements:
         "power_source": device.power_source(),
         "processes": processes[:_MOST_PROCESSES],
         "memory_used_bytes": None if used_before is None or used_after is None else min(used_before, used_after),
-        "mig_instances": device.mig_instances(),
+        "mig_instances": None if instances is None else len(instances),
         "licensed": device.licensed(),
         "accepts_work": device.accepts_work(),
         "inforom_valid": device.inforom_valid(),

@@ -25,7 +25,7 @@ from ..._core.input import (
     parse_size,
     shown,
 )
-from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
+from ..._core.probe import Execution, Judging, MigRules, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext, gpu_entry, untested_entries
 from ..._core.problem import CANCELLED, HUNG, NO_MEMORY, Problem
 from ..._core.record import GpuEntry
@@ -264,7 +264,8 @@ def measure(context: _Context) -> Measurements:
         context.work_s = max(context.work_s, work_s(context.parameters, size, rate_gbs))
     node: Json = {"opencl_devices": None}
     if context.survey.problem or backend == "cuda" or (backend == "auto" and context.gpus):
-        return Measurements({"gpu": context.load(worker.through_cuda)}, node)
+        gpus = context.load(worker.through_cuda, record.of_the_parent, once_for_each_memory=True)
+        return Measurements({"gpu": gpus}, node)
     try:
         return Measurements({"gpu": _through_opencl(context, node)}, node)
     except Problem as problem:
@@ -297,7 +298,7 @@ MEMTEST: Probe[MemtestParameters] = Probe(
         any_vendor=True,
     ),
     judging=Judging(
-        scopes=(Scope("gpu", MemtestGpu, rules.judge, record.METRICS, record.panels),),
+        scopes=(Scope("gpu", MemtestGpu, rules.judge, record.METRICS, record.panels, mig=MigRules(rules.judge)),),
         thresholds=rules.THRESHOLDS,
         needs_kernel_log=True,
     ),

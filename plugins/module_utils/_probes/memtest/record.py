@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TypedDict
 
-from ..._core.metric import Method, Metric, Platform, Series, floors
+from ..._core.metric import Method, Metric, Platform, Series, floors, for_an_instance
 from ..._core.panel import MemoryPanel, Panel
-from ..._core.record import Bounds, LoadedGpu, View
+from ..._core.record import Bounds, LoadedGpu, View, loaded_entries, total_of
 from ..._core.threshold import Limits, Threshold, floor_percentage
 from ..._core.units import MIB
 
@@ -111,7 +111,7 @@ def missed_a_planted_flip(gpu: MemtestGpu, parameters: MemtestParameters) -> boo
 
 def covered_its_region(gpu: MemtestGpu, view: MemtestView) -> bool:
     """Return whether all of `tested_bytes` was really tested: the test ran to its end, and its self-check passed."""
-    return gpu["tested"] and not missed_a_planted_flip(gpu, view.parameters)
+    return gpu["tested"] and not any(missed_a_planted_flip(each, view.parameters) for each in loaded_entries([gpu]))
 
 
 def _bandwidth_is_meaningful(gpu: MemtestGpu) -> bool:
@@ -124,9 +124,9 @@ def _bandwidth_bounds(gpu: MemtestGpu, _view: MemtestView, limits: Limits) -> Bo
     nominal = gpu["nominal_bandwidth_gbs"]
     if not (nominal and _bandwidth_is_meaningful(gpu)):
         return None
-    return floors(
-        warn=nominal * limits[BANDWIDTH_WARN] / 100, fail=nominal * limits[BANDWIDTH_FAIL] / 100, nominal=nominal
-    )
+    warn, fail = (nominal * limits[share] / 100 for share in (BANDWIDTH_WARN, BANDWIDTH_FAIL))
+    bounds = floors(warn=warn, fail=fail, nominal=nominal)
+    return for_an_instance(bounds) if "instance" in gpu else bounds
 
 
 def _bandwidth_conditions(gpu: MemtestGpu, view: MemtestView, platform: Platform) -> tuple[object, ...] | None:
@@ -175,6 +175,12 @@ BIT_ERRORS: Metric[MemtestParameters, MemtestGpu] = Metric(
     adds_up=True,
 )
 METRICS = (MEMORY_BANDWIDTH, TESTED_BYTES, TOTAL_BYTES, BIT_ERRORS)
+
+
+def of_the_parent(instances: list[MemtestGpu]) -> dict[str, object]:
+    """Return the totals over a GPU's MIG instances. They run at once, so their rates add up too."""
+    keys = ("total_bytes", "tested_bytes", "bit_errors", "word_errors", "bandwidth_gbs")
+    return {key: total_of(instances, key) for key in keys}
 
 
 _MAX_ERRORS_SHOWN = 8

@@ -39,6 +39,14 @@ def _lends_memory_to_host(backend: Backend, request: LoadRequest[MemtestParamete
     return bool(coherent) and not (backend.shares_host_memory or kept_by_driver)
 
 
+def _nominal_bandwidth_gbs(request: LoadRequest[MemtestParameters]) -> float | None:
+    """A MIG instance has its share of the memory's channels. With fewer SMs than that, it cannot keep them busy."""
+    of_the_gpu, instance = request.gpu["nominal_bandwidth_gbs"], request.instance
+    if not (of_the_gpu and instance):
+        return of_the_gpu
+    return round(of_the_gpu * min(instance["memory_share"], instance["sm_share"]), 1)
+
+
 def _claim_and_test(
     channel: _Channel, request: LoadRequest[MemtestParameters], open_backend: Callable[[Device], Backend]
 ) -> None:
@@ -49,7 +57,7 @@ def _claim_and_test(
             claim.report_memory_errors()
 
         backend = open_backend(claim.device)
-        channel.report({"nominal_bandwidth_gbs": request.gpu["nominal_bandwidth_gbs"]})
+        channel.report({"nominal_bandwidth_gbs": _nominal_bandwidth_gbs(request)})
         channel.report({"lends_memory_to_host": _lends_memory_to_host(backend, request)})
         run_tests(backend, request.parameters, report, request.host_root, request.worker_count)
 

@@ -101,13 +101,15 @@ def rate_to_reach_gbs(gpu: PcieGpu, view: PcieView, limits: Limits) -> float | N
 
 
 def _copy_bounds(direction: Direction, gpu: PcieGpu, view: PcieView, limits: Limits) -> Bounds | None:
-    if not gpu["tested"] or _why_no_floor_applies(gpu, view):
+    if not gpu["tested"] or "instance" in gpu or _why_no_floor_applies(gpu, view):
         return None
     expected = rate_to_reach_gbs(gpu, view, limits)
     warn, fail, stated = copy_floors(direction, expected, limits)
     if gpu["path_hidden"] and not (limits[EXPECTED_PCIE_GEN] or limits[EXPECTED_PCIE_WIDTH]):
         # A hypervisor may report a made-up link speed, so a rate that is low for that speed only warns.
         return floors(warn=max(warn, fail), fail=stated, nominal=expected)
+    if "mig" in gpu:  # One instance has only some of the copy engines, and may not fill the link.
+        return floors(warn=max(warn, fail), fail=max(fail / 2, stated), nominal=expected)
     return floors(warn=warn, fail=fail, nominal=expected)
 
 

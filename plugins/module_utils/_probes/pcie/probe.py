@@ -6,7 +6,7 @@ from collections import Counter
 from typing import cast
 
 from ..._core.input import BadInput, parse_boolean, parse_bytes, parse_choice, parse_integer
-from ..._core.probe import ON_AN_IDLE_NODE, Execution, FleetRules, Judging, Options, Probe, Retest, Scope
+from ..._core.probe import ON_AN_IDLE_NODE, Execution, FleetRules, Judging, MigRules, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.units import GIB, KIB, format_bytes
 from ..._core.untyped import Json
@@ -74,7 +74,7 @@ def measure(context: ProbeContext[PcieParameters]) -> Measurements:
         if gpu["memory_total_bytes"] and 2 * size > gpu["memory_total_bytes"]:
             has = format_bytes(gpu["memory_total_bytes"])
             raise BadInput(f"size is {format_bytes(size)} and is needed twice, but GPU {gpu['pci_address']} has {has}.")
-    entries = cast("list[PcieGpu]", context.load(measure_link))
+    entries = cast("list[PcieGpu]", context.load(measure_link, record.of_the_parent))
     gpus_behind = Counter(hop["downstream"] for entry in entries for hop in entry.get("hops") or ())
     for gpu, entry in zip(context.gpus, entries):
         entry.update({"max_pcie_gen": gpu["max_pcie_gen"], "max_pcie_width": gpu["max_pcie_width"], "c2c": gpu["c2c"]})
@@ -109,7 +109,17 @@ PCIE: Probe[PcieParameters] = Probe(
         worker_kind="kept",
     ),
     judging=Judging(
-        scopes=(Scope("gpu", PcieGpu, rules.judge, metrics.METRICS, record.panels, rules.annotate),),
+        scopes=(
+            Scope(
+                "gpu",
+                PcieGpu,
+                rules.judge,
+                metrics.METRICS,
+                record.panels,
+                rules.annotate,
+                mig=MigRules(rules.judge_data, rules.judge_link, depends_on_the_layout=False),
+            ),
+        ),
         thresholds=metrics.THRESHOLDS,
         judge_info=lambda gpu, _info, limits, tested: () if tested else unexpected_link(gpu, limits),
         info_thresholds=(EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH),

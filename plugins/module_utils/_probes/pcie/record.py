@@ -6,11 +6,11 @@ A *hop* is one PCIe link on the path from a GPU to its root port. h2d is host to
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ..._core.finding import Finding, affects_verdict, worst
 from ..._core.panel import Panel, PathHop, PathPanel
-from ..._core.record import LoadedGpu, View
+from ..._core.record import LoadedGpu, View, total_of
 from ..._core.telemetry import Clocks, Sampled
 from ..._hardware.pci.links import Hop, hop_name
 from ..._rules.expectations import MaxPcieLink
@@ -76,6 +76,16 @@ class PcieGpu(LoadedGpu, MaxPcieLink, PcieMeasurements):
 
 
 PcieView = View[PcieParameters, PcieGpu]
+
+
+def of_the_parent(instances: list[Any]) -> dict[str, object]:
+    """Move the link's measurements from the MIG instance that took them to the parent. Each keeps its own copies'."""
+    of_each = ("corrupt_bytes", "concurrent_h2d_gbs", "concurrent_d2h_gbs")
+    parent = {key: total_of(instances, key) for key in of_each}
+    for instance in reversed(instances):
+        of_the_link = [key for key in instance if key in PcieMeasurements.__annotations__ and key not in of_each]
+        parent |= {key: instance.pop(key) for key in of_the_link}
+    return parent
 
 
 def pcie_hops(gpu: PcieGpu) -> list[Hop]:

@@ -188,10 +188,13 @@ def _starved(gpu: PcieGpu, view: PcieView, limits: Limits) -> Finding | None:
     return None
 
 
-def judge(gpu: PcieGpu, view: PcieView, limits: Limits) -> Iterator[Finding | None]:
+def judge_data(gpu: PcieGpu, _view: PcieView, _limits: Limits) -> Iterator[Finding | None]:
     if gpu["corrupt_bytes"]:
         message = f"{plural(gpu['corrupt_bytes'], 'byte')} came back from the GPU changed."
         yield CORRUPTION.fail(message, measured=gpu["corrupt_bytes"], limit=0)
+
+
+def judge_link(gpu: PcieGpu, view: PcieView, limits: Limits) -> Iterator[Finding | None]:
     if not gpu["hops"]:
         yield from unexpected_link(gpu, limits)
         return
@@ -210,6 +213,11 @@ def judge(gpu: PcieGpu, view: PcieView, limits: Limits) -> Iterator[Finding | No
     yield from (_slow_copy(gpu, direction, view, limits) for direction in DIRECTIONS)
     if expected:
         yield _starved(gpu, view, limits)
+
+
+def judge(gpu: PcieGpu, view: PcieView, limits: Limits) -> Iterator[Finding | None]:
+    yield from judge_data(gpu, view, limits)
+    yield from judge_link(gpu, view, limits)
 
 
 def annotate(gpu: PcieGpu, findings: list[Finding], limits: Limits) -> None:

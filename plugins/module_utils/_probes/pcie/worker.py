@@ -91,6 +91,16 @@ def _remeasure_if_slow(
     return {**_measurements(h2d, d2h), "h2d_first_gbs": h2d_first, "d2h_first_gbs": d2h_first}
 
 
+def _copy_beside_the_lead(channel: Channel[PcieMeasurements], benchmark: CopyBenchmark, given: PcieParameters) -> None:
+    """One of a GPU's MIG instances measures the link. The others only copy, and check their data, while all GPUs do."""
+    channel.together()
+    channel.together()
+    h2d, d2h = benchmark.sustain(given["window_ms"] / 1000)
+    corrupt_bytes = benchmark.copier.corrupt_bytes()
+    channel.report({"concurrent_h2d_gbs": h2d, "concurrent_d2h_gbs": d2h, "corrupt_bytes": corrupt_bytes})
+    channel.together()
+
+
 def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
     request: LoadRequest[PcieParameters] = LoadRequest(**arguments)
     gpu, parameters, host_root = request.gpu, request.parameters, request.host_root
@@ -118,6 +128,10 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
 
         def report(measurements: PcieMeasurements) -> None:
             channel.report({**measurements, "corrupt_bytes": benchmark.copier.corrupt_bytes()})
+
+        if not request.leads:
+            _copy_beside_the_lead(channel, benchmark, parameters)
+            return
 
         channel.together()
         with channel.alone():

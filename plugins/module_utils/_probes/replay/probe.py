@@ -8,8 +8,9 @@ from typing import cast
 
 from ..._core.commands import NOT_SAVED, parse_command
 from ..._core.input import BadInput, is_unset, parse_choice, parse_duration, parse_integer, shown
-from ..._core.probe import ON_AN_IDLE_NODE, Execution, FleetRules, Judging, Options, Probe, Retest, Scope
+from ..._core.probe import ON_AN_IDLE_NODE, Execution, FleetRules, Judging, MigRules, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
+from ..._core.record import loaded_entries
 from ..._core.units import plural
 from ..._core.untyped import Json
 from ..._replay.model import LAYERS, SHAPES, training_step
@@ -70,11 +71,11 @@ def describe(parameters: ReplayParameters) -> str:
 def measure(context: ProbeContext[ReplayParameters]) -> Measurements:
     parameters = context.parameters
     if not parameters["command"]:
-        return Measurements({"gpu": context.load(replay_steps)})
+        return Measurements({"gpu": context.load(replay_steps, record.of_the_parent)})
     # The workers get no command, and are not kept: in an exclusive compute mode they would keep the command out.
     for_workers = replace(context, parameters=parameters | {"command": None}, worker_kind="new")
-    entries = cast("list[ReplayGpu]", for_workers.load(replay_steps))
-    tested = [gpu for gpu in entries if gpu["tested"]]
+    entries = cast("list[ReplayGpu]", for_workers.load(replay_steps, record.of_the_parent))
+    tested = [gpu for gpu in loaded_entries(entries) if gpu["tested"]]
     uuids = [str(gpu["uuid"]) for gpu in tested]
     jobs = run_site_job(parameters["command"], uuids, parameters["seed"], parameters["command_timeout_s"])
     for gpu, job in zip(tested, jobs):
@@ -116,7 +117,8 @@ REPLAY: Probe[ReplayParameters] = Probe(
         worker_kind="kept",
     ),
     judging=Judging(
-        scopes=(Scope("gpu", ReplayGpu, rules.judge, record.METRICS, record.panels),), needs_kernel_log=True
+        scopes=(Scope("gpu", ReplayGpu, rules.judge, record.METRICS, record.panels, mig=MigRules(rules.judge)),),
+        needs_kernel_log=True,
     ),
     retest=Retest(covers=covers, applies_check=applies_check),
     fleet_rules=FleetRules(digest_rules=rules.DIGEST_RULES),

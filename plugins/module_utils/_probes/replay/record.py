@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from ..._core.metric import Method, Metric, Platform, Series
 from ..._core.panel import Fact, Panel
-from ..._core.record import LoadedGpu, View
+from ..._core.record import LoadedGpu, View, loaded_entries, total_of
 from ..._core.units import plural
 from ..._replay.record import Place, ReplayResult
 
@@ -51,7 +51,8 @@ def _step_conditions(gpu: ReplayGpu, _view: ReplayView, platform: Platform) -> t
 
 def _wrong_steps(gpu: ReplayGpu, _view: ReplayView) -> int | None:
     """Return None in place of 0 if the test could have missed a wrong step."""
-    return gpu["wrong_steps"] if gpu["wrong_steps"] or (gpu["tested"] and gpu["self_check"]) else None
+    is_conclusive = gpu["tested"] and all(each["self_check"] for each in loaded_entries([gpu]))
+    return gpu["wrong_steps"] if gpu["wrong_steps"] or is_conclusive else None
 
 
 STEP_TIME: Metric[ReplayParameters, ReplayGpu] = Metric(
@@ -74,6 +75,10 @@ WRONG_STEPS: Metric[ReplayParameters, ReplayGpu] = Metric(
     series=Series("gpu_wrong_replay_steps", "Training steps that differed from their second pass."),
 )
 METRICS = (STEP_TIME, WRONG_STEPS)
+
+
+def of_the_parent(instances: list[ReplayGpu]) -> dict[str, int | None]:
+    return {"wrong_steps": total_of(instances, "wrong_steps")}
 
 
 def panels(gpu: ReplayGpu, _view: ReplayView) -> Iterator[Panel]:

@@ -10,7 +10,7 @@ from typing import cast
 
 from ..._core.digests import DigestRules, GpuDigest
 from ..._core.finding import Check, Finding, as_a_drill
-from ..._core.record import Record
+from ..._core.record import Record, loaded_entries
 from ..._core.repair import CONFIGURE, NO_REPAIR, SERVICE
 from ..._core.threshold import Limits
 from ..._core.units import plural
@@ -148,7 +148,7 @@ def _command_and_seed(record: Record) -> str:
 
 def _read_command_digests(record: Record) -> list[GpuDigest]:
     digests = []
-    for gpu in cast("list[ReplayGpu]", record["gpus"]):
+    for gpu in loaded_entries(cast("list[ReplayGpu]", record["gpus"])):
         if (job := gpu["command"]) and job["step_digests"]:
             platform = gpu["name"], gpu["sm_count"], record["node"]["driver_version"]
             conditions = (*platform, job["job_digest"], gpu["seed"])

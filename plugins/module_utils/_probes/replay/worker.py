@@ -21,7 +21,8 @@ def replay_steps(channel: Channel[ReplayResult], arguments: Json) -> None:
     parameters = request.parameters
     seed, steps, reported_at = parameters["seed"], parameters["steps"], 0.0
     with claimed(channel, request) as claim, open_compute(request.target, "nvrtc", "cublas") as compute:
-        replay = Replay(compute, seed, steps, parameters["inject"], may_be_full=not claim.shared)
+        shares_memory = claim.shared or request.shares_its_memory
+        replay = Replay(compute, seed, steps, parameters["inject"], may_be_full=not shares_memory)
         while not replay.is_finished:
             # Report a wrong result at once, because a faulty GPU may hang in the next step.
             if not replay.run_step() or time.monotonic() - reported_at > _PROGRESS_EVERY_S:

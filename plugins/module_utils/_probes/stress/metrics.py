@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._core.metric import Method, Metric, Platform, Series, floors
-from ..._core.record import Bounds
+from ..._core.metric import Method, Metric, Platform, Series, floors, for_an_instance
+from ..._core.record import Bounds, loaded_entries
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, floor_percentage, in_unit, names_model
 from ..._loads.precisions import PRECISIONS
@@ -81,7 +81,7 @@ def peak_tflops(gpu: StressGpu, precision: str) -> float | None:
 
 def _floor_shares(gpu: StressGpu) -> _FloorShares:
     measured = gpu["compute_capability"] == _MEASURED_ARCHITECTURE and not _model_operations(gpu)
-    return _MEASURED if measured else _NEVER_MEASURED
+    return _MEASURED if measured and "instance" not in gpu else _NEVER_MEASURED
 
 
 FLOORS: dict[str, Threshold[float | None]] = {
@@ -116,9 +116,12 @@ def _clock_conditions(gpu: StressGpu, view: StressView, platform: Platform) -> t
 
 def _rate_metric(name: str) -> Metric[StressParameters, StressGpu]:
     def bounds(gpu: StressGpu, _view: StressView, limits: Limits) -> Bounds | None:
-        if not gpu["tested"] or gpu["shared"]:
+        if not gpu["tested"] or gpu["shared"] or "mig" in gpu:
             return None
         stated, peak = limits[FLOORS[name]], peak_tflops(gpu, name)
+        if stated and "instance" in gpu:
+            share = gpu["instance"]["sm_share"]
+            return for_an_instance(floors(fail=round(stated * share, 2), nominal=round(peak, 2) if peak else None))
         if stated is not None:
             return floors(fail=stated, nominal=round(peak, 2) if peak else None) if stated else None
         if not peak or gpu["overheated"]:
@@ -139,7 +142,7 @@ def _rate_metric(name: str) -> Metric[StressParameters, StressGpu]:
 
 def _sustained_mhz(gpu: StressGpu, _view: StressView) -> float | None:
     """Return the mean clock under load, or None if the test was so short that the card may still have been idling."""
-    settled = any(result["sm_mhz"] for result in (gpu["precisions"] or {}).values())
+    settled = any(result["sm_mhz"] for each in loaded_entries([gpu]) for result in (each["precisions"] or {}).values())
     return gpu["sm_mhz"]["mean"] if settled and gpu["sm_mhz"] else None
 
 

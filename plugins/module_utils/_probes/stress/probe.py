@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 
 from ..._core.input import BadInput, parse_choice, parse_duration, parse_integer, parse_list, shown
-from ..._core.probe import Execution, FleetRules, Judging, Options, Probe, Retest, Scope
+from ..._core.probe import Execution, FleetRules, Judging, MigRules, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements
 from ..._core.units import format_duration
 from ..._core.untyped import Json
@@ -75,13 +75,22 @@ STRESS: Probe[StressParameters] = Probe(
         soak_seed="replay_seed",
     ),
     execution=Execution(
-        measure=lambda context: Measurements({"gpu": context.load(stress)}),
+        measure=lambda context: Measurements({"gpu": context.load(stress, record.of_the_parent)}),
         work_s=lambda parameters: parameters["duration_s"] + 1,
         libraries=("nvml", "cupy", "nvrtc", "cublas"),
         worker_kind="kept",
     ),
     judging=Judging(
-        scopes=(Scope("gpu", StressGpu, rules.judge, metrics.METRICS, record.panels),),
+        scopes=(
+            Scope(
+                "gpu",
+                StressGpu,
+                rules.judge,
+                metrics.METRICS,
+                record.panels,
+                mig=MigRules(rules.judge_work, rules.judge_heat),
+            ),
+        ),
         thresholds=(MAX_SLOWDOWN, metrics.CLOCK_WARN, metrics.CLOCK_FAIL, *metrics.FLOORS.values()),
         needs_kernel_log=True,
     ),

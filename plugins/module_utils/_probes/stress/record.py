@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ..._core.panel import Fact, Panel
-from ..._core.record import LoadedGpu, View
+from ..._core.record import LoadedGpu, View, total_of
+from ..._core.telemetry import SLOWDOWNS
 from ..._core.units import format_bytes, plural, with_unit
+from ..._loads.precisions import PRECISIONS
 from ..._loads.record import HotMemoryResult, PrecisionResult, SensorSummary
 from ..._replay.record import ReplayResult
 from ..._rules.peaks import chart_panel
@@ -47,6 +49,22 @@ class StressGpu(LoadedGpu, StressMeasurements):
 
 
 StressView = View[StressParameters, StressGpu]
+
+
+def _heat(instance: StressGpu) -> tuple[bool, list[float], bool]:
+    shares = instance.get("throttled_percent") or {}
+    slowdowns = [shares.get(reason, 0) for reason in reversed(SLOWDOWNS)]
+    return bool(instance.get("overheated")), slowdowns, instance["tested"]
+
+
+def of_the_parent(instances: list[StressGpu]) -> dict[str, Any]:
+    """All instances have read the parent's sensors. Move the worst readings to the parent, and add up the rates."""
+    hottest = max(instances, key=_heat)
+    keys = (*SensorSummary.__annotations__, "overheated", "power_limit_w", "max_sm_mhz", "compute_capability", "rests")
+    parent = {key: hottest.get(key) for key in keys}
+    for instance in instances:
+        instance.update(dict.fromkeys(SensorSummary.__annotations__))  # type: ignore[typeddict-item]
+    return parent | {f"{name}_tflops": total_of(instances, f"{name}_tflops") for name in PRECISIONS}
 
 
 _NOT_A_SLOWDOWN = ("idle", "application_clocks", "display_clocks")

@@ -207,6 +207,12 @@ def _low_clock(gpu: StressGpu, view: StressView) -> Finding | None:
     return LOW_CLOCK.finding(status, message, measured=clock.value, limit=round(floor))
 
 
+def _unjudged_clock(gpu: StressGpu) -> Finding | None:
+    if gpu["max_sm_mhz"] and (gpu["throttled_percent"] or power_share(gpu)):
+        return None
+    return NO_CLOCK.skip("The clock is unjudged: the driver does not give its highest, or what holds it down.")
+
+
 def _unjudged_rates(gpu: StressGpu, view: StressView, limits: Limits) -> Finding | None:
     """Say why a rate or the clock has no floor, so that a figure that was not judged does not look like a pass."""
     ran = [name for name in gpu["precisions"] or () if name in FLOORS]
@@ -222,8 +228,8 @@ def _unjudged_rates(gpu: StressGpu, view: StressView, limits: Limits) -> Finding
         return NO_CLOCK.skip(
             f"The {', '.join(without_clock).upper()} rate is unjudged: the clock was read too few times."
         )
-    if not (gpu["max_sm_mhz"] and (gpu["throttled_percent"] or power_share(gpu))):
-        return NO_CLOCK.skip("The clock is unjudged: the driver does not give its highest, or what holds it down.")
+    if "instance" not in gpu and (unjudged := _unjudged_clock(gpu)):
+        return unjudged
     if without_floor:
         what = f"this model, of compute capability {gpu['compute_capability']}"
         return NO_FLOOR.skip(f"The {', '.join(without_floor).upper()} rate is unjudged: no peak is known for {what}.")
@@ -259,14 +265,25 @@ def _judge_hot_replay(gpu: StressGpu, view: StressView) -> Iterator[Finding | No
         yield REPLAY_UNFINISHED.skip("The GPU did not finish its training steps, so they are compared with no other's.")
 
 
-def judge(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding | None]:
+def judge_work(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding | None]:
     for name, result in (gpu["precisions"] or {}).items():
         yield from _judge_precision(gpu, name, result, view, limits)
     yield from _judge_hot_tests(gpu)
     yield from _judge_hot_replay(gpu, view)
     if gpu["tested"]:
         yield _unjudged_rates(gpu, view, limits)
+
+
+def judge_heat(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding | None]:
+    """Judge what belongs to the whole GPU, even under MIG: its clock, its power and its temperature."""
+    if gpu["tested"]:
+        yield _unjudged_clock(gpu) if "mig" in gpu else None
         yield _low_clock(gpu, view)
     if gpu["overheated"]:
         yield loads.overheated(gpu, OVERHEATED)
     yield from loads.slowdowns(gpu, SLOWDOWN, limits)
+
+
+def judge(gpu: StressGpu, view: StressView, limits: Limits) -> Iterator[Finding | None]:
+    yield from judge_work(gpu, view, limits)
+    yield from judge_heat(gpu, view, limits)

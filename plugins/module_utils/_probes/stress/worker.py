@@ -45,7 +45,7 @@ class _Load:
         self._products = {name: Products(buffers, name, seed) for name in self.precisions}
         self._vote = SmComparison(VoteLauncher(compute, LABELS, seed))
         self._next_vote_at = 0.0
-        self.replay = HotReplay(compute, request.parameters, shared)
+        self.replay = HotReplay(compute, request.parameters, shared or request.shares_its_memory)
         self.region = free_memory(compute, request, shared)
         self.memory = HotMemory(self.region, seed)
 

@@ -48,13 +48,15 @@ def _held_bytes(gpu: Json) -> int:
     return (gpu["memory_used_bytes"] or 0) if None in sizes else sum(sizes)
 
 
-def leftover_processes(checked: CheckResult, addresses: Collection[str | None]) -> list[Finding]:
-    """Return a failure for each of these GPUs on which a leftover process would hinder the next user's job."""
+def leftover_processes(checked: CheckResult, places: Collection[str | None]) -> list[Finding]:
+    """Return a failure for each GPU where a leftover process would hinder a job in these GPUs or MIG instances."""
     modes = {gpu["pci_address"]: gpu["compute_mode"] for gpu in checked.host.info["gpus"]} if checked.host.info else {}
     gpus: list[Json] = [dict(gpu) for record in checked.host.records.values() for gpu in record["gpus"]]
     found = []
     for gpu in gpus:
-        if gpu["pci_address"] not in addresses or not gpu.get("processes"):
+        if gpu["pci_address"] not in places:  # The processes on a GPU's other instances belong to other jobs.
+            gpu["processes"] = [each for each in gpu.get("processes") or () if each.get("instance", "") in places]
+        if not gpu.get("processes"):
             continue
         if _held_bytes(gpu) >= _LEFTOVER_BYTES or modes.get(gpu["pci_address"]) == "exclusive_process":
             largest = max(gpu["processes"], key=lambda process: process["memory_bytes"] or 0)
@@ -74,7 +76,7 @@ def node_faults(checked: CheckResult) -> list[Finding]:
     faults = [each for each in findings if each["status"] == "fail" or (each["status"] == "error" and stops_jobs(each))]
     faults = [each for each in faults if not _is_the_gates_to_decide(each, checked)]
     faults += leftover_processes(
-        checked, [each["gpu"] for each in findings if each["check"] == BUSY.name and each["gpu"]]
+        checked, [each["subject"]["id"] for each in findings if each["check"] == BUSY.name and each["gpu"]]
     )
     return sorted(faults, key=lambda fault: not stops_jobs(fault))
 

@@ -113,6 +113,10 @@ def visible():
         if named[0] in chosen:
             raise CUDARuntimeError(INVALID_DEVICE)
         chosen += named
+    if any(gpu.spec["instances"] for gpu in chosen) and mask:
+        raise _world.Misuse("A GPU under MIG cannot be loaded as a whole")
+    if sum(bool(gpu.parent) for gpu in chosen) > 1:
+        raise _world.Misuse("A process can use only one MIG instance")
     if not chosen:
         raise CUDARuntimeError(NO_DEVICE)
     return [Device(gpu) for gpu in chosen]

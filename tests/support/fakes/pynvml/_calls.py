@@ -121,6 +121,15 @@ def _handle_by_uuid(uuid):
     raise NVMLError(_NOT_FOUND)
 
 
+def _instance_by_index(handle, index):
+    gpu = handle._gpu
+    _answer(gpu.spec["nvml"].get("nvmlDeviceGetMigDeviceHandleByIndex", _SUCCEEDS), gpu)
+    for instance in gpu.spec["instances"]:
+        if instance["mig_index"] == index:
+            return _handle_by_uuid(instance["uuid"].encode())
+    raise NVMLError(_NOT_FOUND)
+
+
 def _field_values(handle, fields):
     gpu = handle._gpu
     _answer(gpu.spec["nvml"].get("nvmlDeviceGetFieldValues", _SUCCEEDS), gpu)
@@ -178,6 +187,7 @@ _SPECIAL = {
     "nvmlDeviceGetCount": lambda: len(_world.GPUS),
     "nvmlDeviceGetHandleByIndex": _handle_by_index,
     "nvmlDeviceGetHandleByUUID": _handle_by_uuid,
+    "nvmlDeviceGetMigDeviceHandleByIndex": _instance_by_index,
     "nvmlDeviceGetFieldValues": _field_values,
 }
 

@@ -17,11 +17,9 @@ def by_gpu(found):
 
 
 def mig(gpu, instances):
-    gpu.answer("GetMigMode", [1, 1])
-    gpu.answer("GetMaxMigDeviceCount", 7)
-    gpu.answer("GetMigDeviceHandleByIndex", code=6)
-    for place in instances:
-        gpu.answer(f"GetMigDeviceHandleByIndex({place})", 1)
+    gpu.turn_mig_on()
+    for _ in instances:
+        gpu.add_instance("1g.10gb")
 
 
 def licence(gpu, mode, *features):
