@@ -5,7 +5,9 @@ class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
   gpus:
-    description: The GPUs to work on, as NVML indices (V(0-3) too), UUIDs or PCI addresses. All of them by default.
+    description:
+      - The GPUs to work on, as NVML indices (V(0-3) too), UUIDs or PCI addresses. All of them by default.
+      - A MIG instance's UUID or id chooses that instance alone.
     type: list
     elements: str
   thresholds:

@@ -97,6 +97,26 @@ def test_a_named_gpu_that_the_loads_skip_is_no_pass(node):
     assert ("coverage.untested", "warn") in checks(found)
 
 
+def test_a_prolog_loads_only_its_jobs_mig_instances_beside_another_job_and_its_prolog(node):
+    others, own, idle = (node.gpu.add_instance("1g.10gb") for _ in range(3))
+    others.answer("GetComputeRunningProcesses", [{"pid": 4242, "usedGpuMemory": 8 << 30}])
+    with node_lock(str(node.write().root), only=[idle.address]):
+        found = verdict(node, *PROLOG, *BRIEF, **job("1") | {"CUDA_VISIBLE_DEVICES": own.uuid})
+    assert (found["status"], set(node.loaded())) == ("pass", {own.address})
+    assert "memtest" not in found["tested"]
+
+
+def test_the_node_remembers_an_instances_failure_under_another_layout(node):
+    memtest = ("--level", "quick", "--probes", "memtest")
+    node.gpu.add_instance("1g.10gb").stuck_at_zero = [(4096, 3)]
+    assert verdict(node, *memtest)["status"] == "fail"
+    for profile, expected in (("2g.20gb", [("history.standing", "fail")]), ("1g.10gb", [])):
+        node.gpu.instances.clear()
+        node.gpu.add_instance(profile)
+        verdict(node, *memtest)
+        assert checks(verdict(node, "--level", "passive")) == expected
+
+
 def test_a_prolog_waits_for_a_load_of_the_whole_node_or_of_its_gpu(node):
     node.write()
     for only in (None, [node.gpu.address]):

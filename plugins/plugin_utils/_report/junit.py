@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from ...module_utils._core.finding import Finding, Status, check_and_subject, headline, worst
-from ...module_utils._core.subject import subject_label
+from ...module_utils._core.subject import part_of, subject_label
 from ...module_utils._rules.shared_rules import UNTESTED
 from .causes import waiver_note
 from .document import HostReport
@@ -52,7 +52,8 @@ def _subject_case(name: str, status: Status, own: list[Finding], default_message
 def _cases(host: HostReport) -> Iterator[Element]:
     by_subject: dict[tuple[str, str | None], list[Finding]] = defaultdict(list)
     for finding in (each for each in host["findings"] if each["subject"]["id"]):
-        by_subject[finding["subject"]["kind"], finding["subject"]["id"]].append(finding)
+        hardware = part_of(finding["subject"])
+        by_subject[hardware["kind"], hardware["id"]].append(finding)
     yield _case("node", host["status"], host["findings"], host["msg"])
     for gpu in host["gpus"]:
         title = f"GPU {gpu['pci_address'] or gpu['index']}"

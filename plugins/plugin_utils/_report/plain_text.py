@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from ...module_utils._core.finding import severity
-from ...module_utils._core.subject import kind_noun, subject_label
+from ...module_utils._core.subject import kind_noun, part_of, subject_label
 from ...module_utils._core.units import plural
 from .._judge.baseline import Changes
 from .._settings.hostlists import fold_hosts, natural_order
@@ -102,7 +102,7 @@ def _cause_lines(cause: Cause) -> Iterator[str]:
         yield f"  {cause.rack['message']}"
     for message, findings in cause.messages.items():
         hosts = {host for host, _ in findings}
-        named = [finding["subject"] for _, finding in findings if finding["subject"]["id"]]
+        named = [part_of(finding["subject"]) for _, finding in findings if finding["subject"]["id"]]
         where = ""
         if len(named) == 1:
             where = f" {subject_label(named[0])}"

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypedDict, get_args
 
 from ...module_utils._core.finding import Finding, makes_unfit, original_check
 from ...module_utils._core.repair import STEPS, Step
+from ...module_utils._core.subject import part_of
 from .._judge.fleet import Fleet, observation_of
 from .._runs.repair_wording import (
     AttemptResult,
@@ -87,7 +88,7 @@ def repair_report(repair: Repair) -> RepairReport:
 
 def is_repair_of(repair: Repair, finding: Finding, verdict: Verdict) -> bool:
     """Return whether the repair was for this finding's check on the same part. A GPU is followed by its UUID."""
-    subject = finding["subject"]
+    subject = part_of(finding["subject"])
     uuid = None
     if subject["kind"] == "gpu":
         uuid = next((gpu["uuid"] for gpu in verdict["gpus"] if gpu["pci_address"] == subject["id"]), None)

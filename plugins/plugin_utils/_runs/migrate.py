@@ -13,7 +13,7 @@ from ...module_utils._rules.controller_checks import OUTLIER, REGRESSION
 from .._settings.plan import without_secrets
 from .migrate_faults import migrated_faults, migrated_machine
 from .migrate_findings import migrate_findings
-from .migrate_records import add_new_keys, copy_gpu_details_from_info, migrate_info, migrate_record
+from .migrate_records import add_new_info_keys, add_new_keys, copy_gpu_details_from_info, migrate_info, migrate_record
 from .past import RecentValues, no_past
 from .run import SCHEMA, Host, Run
 
@@ -71,6 +71,8 @@ def migrated_event(event: Json, header: Json) -> Json:
     kind = event["event"]
     if kind == "record":  # New releases add keys to records but keep the format number, so any run may lack some.
         add_new_keys(event["record"])
+    if kind == "info" and event["info"]:
+        add_new_info_keys(event["info"])
     if kind == "gate":
         _add_gate_fields(event["gate"])
     if header["schema"] == SCHEMA:

@@ -130,6 +130,12 @@ def _gpu_entry_type(probe: str) -> Any:
     return next((scope.entry for scope in PROBES[probe].judging.scopes if scope.kind == "gpu"), object)
 
 
+def add_new_info_keys(info: Json) -> None:
+    """Add the keys of gpu_info that are new since release 1.2.0."""
+    for gpu in info.get("gpus", ()):
+        gpu.setdefault("instances", None)
+
+
 def migrate_info(info: Json) -> None:
     _fill(info, _shape_of(Info))
 

@@ -86,7 +86,11 @@ class Ending(SlotContents):
     thresholds: list[str]  # for the outcome "relaxed": the names of the thresholds that were changed
 
 
-class Fault(TypedDict):
+class _MigKey(TypedDict, total=False):
+    instances: list[str]  # the UUIDs of the MIG instances that a retest must load; left out if MIG was off
+
+
+class Fault(_MigKey):
     """A bad finding, followed from the validation that first had it to the validation that cleared it.
 
     A part's failure gives two faults. One moves with the part. The other stays with the slot, so that the next part
@@ -118,8 +122,6 @@ class Fault(TypedDict):
     machine: Machine | None
     gpu_count: int | None
     gpus_under_load: list[str]  # their PCI addresses
-    # The UUIDs of the GPU's MIG instances that a retest must load. Empty: the whole GPU. None: any layout will do.
-    instances: list[str] | None
     # How many GPUs were under load, or 0 if unknown. A fault that is read back from the scheduler's drain reason has
     # only this count, and no addresses.
     loaded: int
@@ -373,7 +375,6 @@ def bare_fault(host: str, finding: Finding, probe: str | None, parameters: Json 
         "machine": None,
         "gpu_count": None,
         "gpus_under_load": [],
-        "instances": None,
         "loaded": 0,
         "log_read": True,
         "check_skipped": False,

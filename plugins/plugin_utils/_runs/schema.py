@@ -15,7 +15,7 @@ import msgspec
 
 from ...module_utils._core.info import Info
 from ...module_utils._core.input import BadInput, shown
-from ...module_utils._core.record import Record
+from ...module_utils._core.record import Record, instances_of
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import THRESHOLDS
@@ -74,6 +74,8 @@ def check_types(event: Json) -> None:
             msgspec.convert(event["info"], _numeric_type(Info))
         elif kind == "record" and event["record"]["probe"] in PROBES:
             msgspec.convert(event["record"], _record_type(event["record"]["probe"]))
+            if instances := [each for gpu in event["record"].get("gpus") or () for each in instances_of(gpu)]:
+                msgspec.convert({"gpus": instances}, _record_type(event["record"]["probe"]))
     except msgspec.ValidationError as error:
         raise BadInput(f"a value has the wrong type. {error}.") from None
     if kind in ("plan", "record"):

@@ -173,10 +173,11 @@ def _had_the_part_to_itself(fault: Fault, finding: Finding, record: Record) -> b
 
 def mig_layout_hides_the_fault(fault: Fault, finding: Finding, record: Record) -> bool:
     """Return whether the GPU's MIG instances may leave out the SMs or memory that failed on this same GPU."""
-    if fault["instances"] is None or not is_a_failure(fault):
+    mig_rules, was_found_by_this_load = PROBES[record["probe"]].mig_rules, bool(fault["record_id"])
+    if not (mig_rules and mig_rules.depends_on_the_layout and was_found_by_this_load and is_a_failure(fault)):
         return False
     same_gpu = (gpu for gpu in record["gpus"] if gpu["pci_address"] == finding["gpu"] and gpu["uuid"] == fault["part"])
-    return not all(loads_as_much(gpu, fault["instances"]) for gpu in same_gpu)
+    return not all(loads_as_much(gpu, fault.get("instances", ())) for gpu in same_gpu)
 
 
 def _read_the_kernel_log_if_needed(fault: Fault, record: Record) -> bool:
@@ -254,7 +255,7 @@ def digests_are_confirmed(observation: Observation, fault: Fault, finding: Findi
         return True
     subject, on_the_node = finding["subject"], rules.read(record)
     retested = [each for each in on_the_node if subject in (NODE, part_of(subject_of("gpu", each.gpu)))]
-    retested = [each for each in retested if each.gpu["uuid"] in (fault["instances"] or ())] or retested
+    retested = [each for each in retested if each.gpu["uuid"] in fault.get("instances", ())] or retested
     differ = [part_of(each["subject"]) for each in observation.findings if each["check"] in rules.failures]
     if not retested or subject in differ or NODE in differ or (differ and subject == NODE):
         return False

@@ -81,7 +81,7 @@ def _is_as_hard_to_clear(fault: Fault, other: Fault) -> bool:
     return (
         has_as_hard_options
         and set(fault["gpus_under_load"]) >= set(other["gpus_under_load"])
-        and _needs_as_much_of_the_gpu(fault["instances"], other["instances"])
+        and _needs_as_much_of_the_gpu(fault, other)
         and _values_to_regain(fault) >= _values_to_regain(other)
         and fault["peers"] * 2 >= other["peers"]
         and (fault["log_read"] or not other["log_read"])
@@ -90,11 +90,10 @@ def _is_as_hard_to_clear(fault: Fault, other: Fault) -> bool:
     )
 
 
-def _needs_as_much_of_the_gpu(instances: list[str] | None, others: list[str] | None) -> bool:
-    """Compare two faults' `instances`."""
-    if others is None or instances == []:
+def _needs_as_much_of_the_gpu(fault: Fault, other: Fault) -> bool:
+    if "instances" not in fault:  # Its retest must load the whole GPU.
         return True
-    return bool(instances and others) and set(instances or ()) >= set(others)
+    return "instances" in other and set(fault["instances"]) >= set(other["instances"])
 
 
 def _values_to_regain(fault: Fault) -> set[tuple[str | None, str]]:

@@ -138,12 +138,14 @@ def _new_fault_of_probe(observation: Observation, finding: Finding, record: Reco
     source_id = record_id(record, observation.validation)
     found_by_comparison = not matching_finding(finding, record["findings"])
     under_load = [gpu["pci_address"] for gpu in record["gpus"] if gpu["tested"] and gpu["pci_address"]]
+    fault = _new_fault(observation, finding, record["probe"], record["parameters"], persistence, end_moment(record))
+    if instances := _instances_to_retest(finding, record):
+        fault["instances"] = instances
     return {
-        **_new_fault(observation, finding, record["probe"], record["parameters"], persistence, end_moment(record)),
+        **fault,
         "key": source_id,
         "record_id": source_id,
         "gpus_under_load": under_load,
-        "instances": _instances_to_retest(finding, record),
         "loaded": len(under_load),
         "log_read": was_read(record["node"]["kernel_log"]),
         "check_skipped": check_was_skipped(record, finding),
@@ -155,15 +157,12 @@ def _new_fault_of_probe(observation: Observation, finding: Finding, record: Reco
     }
 
 
-def _instances_to_retest(finding: Finding, record: Record) -> list[str] | None:
-    """Return the MIG instances that showed the fault, or else all of the GPU's that were loaded. See `Fault`."""
-    mig_rules = PROBES[record["probe"]].mig_rules
-    gpu = next((gpu for gpu in record["gpus"] if finding["gpu"] and gpu["pci_address"] == finding["gpu"]), None)
-    if not (gpu and mig_rules and mig_rules.depends_on_the_layout):
-        return None
+def _instances_to_retest(finding: Finding, record: Record) -> list[str]:
+    """Return the UUIDs of the MIG instances that showed the fault, or else of all the GPU's that were loaded."""
+    loaded = [each for gpu in record["gpus"] if gpu["pci_address"] == finding["gpu"] for each in instances_of(gpu)]
     blamed = [other["subject"] for other in (finding, *record["findings"]) if matching_finding(finding, [other])]
-    faulty = [instance for instance in instances_of(gpu) if subject_of("gpu", instance) in blamed]
-    return [str(instance["uuid"]) for instance in faulty or instances_of(gpu)]
+    faulty = [instance for instance in loaded if subject_of("gpu", instance) in blamed]
+    return [str(instance["uuid"]) for instance in faulty or loaded]
 
 
 def _faults_from_record(observation: Observation, record: Record) -> Iterator[Fault]:

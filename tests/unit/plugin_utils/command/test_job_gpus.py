@@ -159,13 +159,26 @@ def test_a_job_may_have_no_gpu_and_outside_a_job_there_is_no_answer(prolog):
         (TWO_TYPES, None, {}, "several types"),
         ("Include absent.conf", None, {}, "absent.conf cannot be read"),
         ("Include gres.conf", None, {}, "includes itself"),
-        (ALL, None, {"CUDA_VISIBLE_DEVICES": "MIG-1"}, "a part of a GPU"),
+        (ALL, None, {"CUDA_VISIBLE_DEVICES": "MIG-1,2"}, "none of this node's"),
         (ALL, None, {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "50"}, "a part of a GPU"),
     ],
 )
 def test_a_doubt_loads_nothing(prolog, gres_conf, gres, environment, why):
     with pytest.raises(JobGpusUnknown, match=why):
         prolog.configure(gres_conf, gres).gpus(**environment)
+
+
+def test_a_jobs_mig_instances_are_found_by_uuid_or_by_device_file(prolog):
+    prolog.node.files["proc/driver/nvidia/capabilities/gpu0/mig/gi2/ci0/access"] = ""
+    prolog.node.files["proc/driver/nvidia-caps/mig-minors"] = (
+        "config 1\ngpu0/gi1/access 12\ngpu0/gi1/ci0/access 13\ngpu0/gi2/access 21\ngpu0/gi2/ci0/access 22\n"
+    )
+    assert prolog.configure("AutoDetect=nvml").gpus("0,1", CUDA_VISIBLE_DEVICES="MIG-a,MIG-b") == ["MIG-a", "MIG-b"]
+    with pytest.raises(JobGpusUnknown, match="count MIG instances too"):
+        prolog.gpus()
+    instance = "Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap[21-22]"
+    prolog.configure(f"Name=gpu File=/dev/nvidia1\n{instance}")
+    assert (prolog.gpus("0"), prolog.gpus("1")) == ([THIRD], [f"{SECOND}/2/0"])
 
 
 def test_a_display_card_that_slurm_leaves_out_is_not_guessed(prolog):
