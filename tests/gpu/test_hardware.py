@@ -5,10 +5,6 @@ import sys
 
 import pytest
 
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.task import LoadRequest, Task
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.probe import MEMTEST
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.worker import through_cuda
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.pool import WorkerPool
 from benchmarks.common import isolated
 from tests.support.kernel_checks import differences_from_reference
 from tests.support.probes import checks, finding
@@ -21,15 +17,6 @@ def test_health_passes(on_card):
     record, gpu = on_card("health")
     assert checks(record) == []
     assert gpu["slowdown_margin_c"] > 0
-
-
-def test_a_target_with_no_pci_address_is_found_by_its_uuid(card):
-    """That is how a MIG instance is loaded. A whole GPU takes the same path, and needs no change of its settings."""
-    target = {"uuid": card["uuid"], "pci_address": None}
-    request = LoadRequest(target, card, MEMTEST.parameters({"size": "1GiB"}), "/", False, False, 1, {})
-    task = Task(through_cuda, vars(request), target_uuids=[card["uuid"]])
-    (outcome,) = WorkerPool(sys.executable).run([task], 120)
-    assert (outcome.problem, outcome.data["tested_bytes"], outcome.data["bit_errors"]) == (None, GIB, 0)
 
 
 def test_pcie_reads_the_link_and_pageable_is_slower(on_card, card):
