@@ -80,10 +80,14 @@ def verdicts(report_dir):
     return {host: status for (host, status), value in series(report_dir, "node_status").items() if value}
 
 
-def add_gate_result(recording, host, decision, **fields):
-    """Add the gate's result for a host to a run. `decision` is "admitted", "held", "deferred" or "not gated"."""
+def gate_event(host, decision, **fields):
+    """Return the gate's result for a host. `decision` is "admitted", "held", "deferred" or "not gated"."""
     result = {"admitted": decision == "admitted", "deferred": decision == "deferred", "undecided": False}
     result |= {"needs_retest": decision == "held", "trouble": "No." if decision == "not gated" else None}
     result |= {"status": "pass", "reason": None, "must_pass": None, "node": host, "scheduler": "slurm", "changes": []}
     result |= {"over_limit": False, "shared_fault": None, "last_load": None, "overdue": False}
-    recording.add([{"event": "gate", "host": host, "gate": result | fields}])
+    return {"event": "gate", "host": host, "gate": result | fields}
+
+
+def add_gate_result(recording, host, decision, **fields):
+    recording.add([gate_event(host, decision, **fields)])

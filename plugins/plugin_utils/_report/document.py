@@ -21,6 +21,7 @@ from .._runs.repairs import Repair
 from .._runs.run import GateResult, Host, Origin, Run, Verdict
 from .._state.machines import gpu_slots, seen_machine
 from .._state.observation import in_start_order
+from .advice import with_consistent_actions
 from .job import JobReport, job_report
 from .repairs import RepairReport, findings_after, repair_report, repairs_by_host
 
@@ -128,7 +129,7 @@ def _host_report(host: Host, verdict: Verdict, repairs: list[Repair]) -> HostRep
         history = HostHistory(runs=past["runs"], last_run=past["last_run"], recent=past["recent"])
     return {
         **verdict,
-        "findings": findings_after(repairs, verdict),
+        "findings": with_consistent_actions(findings_after(repairs, verdict)),
         "history": history,
         "level": host.plan["level"],
         "rack": host.rack,

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ...module_utils._core.record import Record, is_cpu
 from ...module_utils._core.units import plural
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.controller_checks import DEFERRED, OVERDUE
 from .._runs.codec import encode
 from .._runs.run import GateResult, decision_of
 from .._settings.hostlists import fold_hosts, natural_order
@@ -21,7 +22,8 @@ from .text import shortened
 LABEL, DRILL = "Label", "Drill"
 _MOST_NOTES = 10
 GATE_FILE = "gate.json"
-_DECISIONS = ("not gated", "held", "overdue", "deferred", "undecided", "admitted")  # the most urgent first
+# the most urgent first
+_DECISIONS = ("not gated", "held", "would be held", "overdue", "deferred", "undecided", "admitted")
 
 
 class Caveat(NamedTuple):
@@ -70,13 +72,44 @@ def _sockets_caveat(document: Document) -> Caveat | None:
     return Caveat("Over sockets", text)
 
 
+def _was_deferred(host: HostReport) -> bool:
+    return any(finding["check"] in (DEFERRED.name, OVERDUE.name) for finding in host["findings"])
+
+
+def was_loaded(host: HostReport) -> bool:
+    """Whether a load probe tested any of the host's GPUs, and the load was not stopped for a user's job."""
+    loads = (record for record in known_records(host).values() if PROBES[record["probe"]].loads)
+    return any(gpu["tested"] for record in loads for gpu in record["gpus"]) and not _was_deferred(host)
+
+
+def missed_load_note(host: HostReport) -> str | None:
+    """Say that the host's GPUs were not put under load, and when they last were. Only a patrol knows that date."""
+    if not host["gpus"] or was_loaded(host):
+        return None
+    if (gate := host["gate"]) and gate["last_load"]:
+        return f"not loaded since {gate['last_load'][:10]}"
+    return "never loaded" if gate and gate["overdue"] else "not loaded"
+
+
 def _passive_caveat(document: Document) -> Caveat | None:
     """Return a caveat if some nodes ran only passive probes. Their GPUs count as passed, but were never under load."""
-    passive = (host for host in document["hosts"].values() if host["level"] == "passive")
-    count = sum(not any(PROBES[name].loads for name in host["tested"] if name in PROBES) for host in passive)
-    if not count:
+    others = [host for host in document["hosts"].values() if not was_loaded(host)]
+    if not (count := sum(host["level"] == "passive" or _was_deferred(host) for host in others)):
         return None
+    if loaded := len(document["hosts"]) - len(others):
+        text = f"This run put {plural(loaded, 'node')} under load. It left {count:,} to the passive probes."
+        return Caveat("Not all loaded", text)
     return Caveat("Passive only", f"No GPU was put under load on {plural(count, 'node')}.")
+
+
+def _no_scheduler_caveat(document: Document) -> Caveat | None:
+    results = _gate_results(document).values()
+    if not (count := sum(decision_of(gate) == "held" and not gate["scheduler"] for gate in results)):
+        return None
+    title = "Not all drained" if any(gate["scheduler"] for gate in results) else "Nothing was drained"
+    return Caveat(
+        title, f"No scheduler is set (gpu_gate_scheduler) for {plural(count, 'node')} that the gate would hold."
+    )
 
 
 def caveats_of(document: Document) -> Iterator[Caveat]:
@@ -98,6 +131,8 @@ def caveats_of(document: Document) -> Iterator[Caveat]:
         yield Caveat("Same machine", f"{text}: {shortened(fold_hosts(same), 180)}.")
     for number, note in enumerate(run["notes"][:_MOST_NOTES], 1):
         yield Caveat(f"Setting {number}" if len(run["notes"]) > 1 else "Setting", note)
+    if no_scheduler := _no_scheduler_caveat(document):
+        yield no_scheduler
     if not run["check_mode"] and (passive := _passive_caveat(document)):
         yield passive
     if untested := _untested_network_caveat(document):
@@ -133,8 +168,10 @@ def _gate_results(document: Document) -> dict[str, GateResult]:
     return {name: gate for name, host in document["hosts"].items() if (gate := host.get("gate"))}
 
 
-def _shown_decision(gate: GateResult) -> str:
+def _shown_decision(gate: GateResult, check_mode: bool) -> str:
     decision = decision_of(gate)
+    if decision == "held" and (check_mode or not gate["scheduler"]):
+        return "would be held"
     return "overdue" if decision == "deferred" and gate["overdue"] else decision
 
 
@@ -144,24 +181,24 @@ def _last_load_text(gate: GateResult) -> str:
     return "never" if gate["overdue"] else ""
 
 
-def _gate_row(host: str, gate: GateResult) -> GateRow:
+def _gate_row(host: str, gate: GateResult, check_mode: bool) -> GateRow:
     reason = gate["reason"] or ""
     if gate["must_pass"]:
         reason += f"; must pass: {gate['must_pass']}"
     if upgrade := gate.get("upgrade"):
         reason = "; ".join(filter(None, (reason, f"due for a load test after {upgrade}")))
-    return GateRow(host, _shown_decision(gate), reason, ", ".join(gate["changes"]), _last_load_text(gate))
+    return GateRow(host, _shown_decision(gate, check_mode), reason, ", ".join(gate["changes"]), _last_load_text(gate))
 
 
 def gate_rows(document: Document) -> list[GateRow]:
-    rows = (_gate_row(*each) for each in _gate_results(document).items())
+    rows = (_gate_row(*each, document["run"]["check_mode"]) for each in _gate_results(document).items())
     return sorted(rows, key=lambda row: (_DECISIONS.index(row.decision), natural_order(row.host)))
 
 
 def gate_headline(document: Document) -> str | None:
     if not (results := _gate_results(document)):
         return None
-    tally = Counter(map(_shown_decision, results.values()))
+    tally = Counter(_shown_decision(gate, document["run"]["check_mode"]) for gate in results.values())
     counts = ", ".join(f"{tally[word]:,} {word}" for word in _DECISIONS if tally[word])
     if not any(gate["scheduler"] for gate in results.values()):
         return f"{counts}. No scheduler is set, so nothing was changed."

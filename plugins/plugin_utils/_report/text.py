@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 
 STATUS_WORDS = {"fail": "failed", "error": "untested", "warn": "warned", "pass": "passed"}
 
@@ -33,6 +34,16 @@ def sentence(text: str, most: int | None = None) -> str:
 
 def shortened(text: str, most: int | None) -> str:
     return text if most is None or len(text) <= most else text[: most - 3] + "..."
+
+
+def first_sentences(text: str, most: int) -> str:
+    """Return as many whole sentences as fit in `most` characters. The first may be up to twice as long."""
+    kept, *others = re.split(r"(?<=\.) (?=[A-Z])", sentence(text))
+    for other in others:
+        if len(kept) + 1 + len(other) > most:
+            break
+        kept += f" {other}"
+    return textwrap.shorten(kept, 2 * most, placeholder=" ...")
 
 
 def minute(at: str) -> str:

@@ -78,6 +78,17 @@ def test_the_switch_changes_the_metric_and_a_cell_opens_its_link(open_node):
     expect(page.locator(".chosen-link .rate.fail")).to_contain_text("150 GB/s")
 
 
+def test_a_link_whose_cell_is_low_in_the_window_comes_into_view_and_into_the_address(open_node):
+    page = open_node("mixed")
+    cell = page.locator(".heat:visible button").first
+    cell.evaluate("cell => cell.scrollIntoView({block: 'end'})")
+    cell.click()
+    for _ in ("chosen", "reloaded"):
+        expect(page.locator(".chosen-link summary")).to_be_in_viewport(ratio=1)
+        expect(page.locator(".chosen-link .rate.fail")).to_contain_text("150 GB/s")
+        page.reload()
+
+
 def test_the_map_opens_on_the_metric_that_is_marked(open_node):
     page = open_node("lagging")
     expect(page.locator(".heat:visible figcaption")).to_contain_text("Lag")

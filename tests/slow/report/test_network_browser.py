@@ -78,6 +78,12 @@ def test_a_cell_opens_its_node_and_the_pairs_say_what_was_wrong(page):
         page.go_back()
 
 
+def test_a_red_cell_opens_its_port(page):
+    row(page, 5).locator(".is-fail").click()
+    expect(page.locator(".sought")).to_contain_text("mlx5_1/1")
+    expect(page.locator(".sought code").first).to_be_in_viewport()
+
+
 def test_a_pair_that_was_set_aside_names_the_port_to_blame(page):
     row(page, 5).locator("button").first.click()
     pair = page.locator(".gpu", has=page.locator("summary", has_text="set aside")).first

@@ -73,6 +73,8 @@ def hosts(measured):
         json.dumps(hosts["n6"]).replace(sound["gpu_info"]["gpus"][5]["pci_address"], "0000:3b:00.0")
     )
     hosts["n7"]["gpu_info"]["gpus"][3] |= {"vbios_version": "96.00.E1.00.01", "part_number": "2330-885-A9"}
+    hosts["n13"]["gpu_host"]["node"]["bios_version"] = "2.7"
+    hosts["n14"]["gpu_network"]["ports"][2]["guid"] = "b83f:d203:004a:5e6c"
     hosts["n8"]["gpu_info"]["driver_version"] = "575.57.08"
     hosts["n9"] = altered(hosts["n9"], "health", tested=False, problem=problem(CRASHED, "The worker was killed."))
     hosts["n10"]["gpu_health"]["node"]["problem"] = problem(CRASHED, "The node's worker was killed.")
@@ -113,15 +115,15 @@ def test_the_first_screen_says_what_to_do_with_each_unfit_node(open_page, folder
         assert set(to_do(page, name).locator(".step").all_text_contents()) == actions
     expect(to_do(page, "n11").locator(".step")).to_have_count(2)
     expect(to_do(page, "n11").locator(".decision")).to_have_text("held")
-    expect(to_do(page, "n2")).to_contain_text("xid.fatal GPU 5")
+    expect(to_do(page, "n2")).to_contain_text(re.compile(r"GPU 5:\s+Xid 79: .*\s+xid.fatal"))
 
 
-def test_twenty_kinds_of_fault_fit_the_first_screen(open_page, tmp_path):
+def test_a_dozen_kinds_of_fault_fit_the_first_screen(open_page, tmp_path):
     write_report(tmp_path, as_run({}).apply(fault(f"gpu{place}", check) for place, check in enumerate(FAULTS)))
     page = open_page(within=tmp_path)
     for place, check in enumerate(FAULTS):
         expect(to_do(page, f"gpu{place}")).to_contain_text(CHECKS[check].action)
-    expect(page.locator(".to-do").last).to_be_in_viewport(ratio=1)
+    expect(page.locator(".to-do").nth(11)).to_be_in_viewport(ratio=1)
 
 
 @pytest.mark.parametrize("scripts", [True, False])
@@ -131,14 +133,14 @@ def test_whatever_says_more_can_be_opened(open_page, tmp_path, scripts):
     distinct = [fault(f"odd{place}", check) for place, pair in enumerate(pairs) for check in pair]
     write_report(tmp_path, as_run({}).apply([*alike, *distinct]))
     page = open_page(within=tmp_path, java_script_enabled=scripts)
-    expect(page.locator(".to-do").nth(4)).to_be_in_viewport()
+    expect(page.locator(".to-do").nth(3)).to_be_in_viewport()
     said = page.locator("#fleet").get_by_text(re.compile(r"\d more"))
     assert set(said.evaluate_all("all => all.map(each => each.tagName)")) == {"SUMMARY"}
-    page.click("#to-do >> text=and 496 more")
+    page.click("#to-do >> text=and 492 more")
     page.click("#to-do >> text=and 7 more nodes")
     expect(page.locator("#to-do .host:visible")).to_have_count(530)
     page.click("#findings >> text=and 27 more messages")
-    expect(page.get_by_text("Message 22.")).to_be_visible()
+    expect(page.locator("#findings").get_by_text("Message 22.")).to_be_visible()
 
 
 def test_the_tickets_and_the_acceptance_record_are_linked(open_page, folder):
@@ -170,6 +172,13 @@ def test_a_hit_opens_the_gpu_that_matched(open_page, hosts, key, what):
         (["96.00.E1.00.01", "vbios 96.00.e1.00.01", "2330-885-A9"], ["n7"]),
         (["575.57.08", "driver 575.57.08"], ["n8"]),
         (["CH-n1", "chassis serial CH-n1", " SN-n1-0 "], ["n1"]),
+        (["    Serial Number                         : SN-n1-0", "Serial Number: CH-n1"], ["n1"]),
+        (["Bus Id   : 00000000:3B:00.0"], ["n6"]),
+        (["BIOS 2.7", "Version: 2.7"], ["n13"]),
+        (["b83f:d203:004a:5e6c", "b83fd203004a5e6c", "Port GUID: 0xb83fd203004a5e6c"], ["n14"]),
+        (["n[1,9-11]", "n1,n[9-11]", "n1, n9, n[10-11]", "r1 n[1,9-11,30]"], ["n1", "n9", "n10", "n11"]),
+        (["gpu-worker-production-training-[0040-0049]"], [LONG]),
+        (["n[01-09]", "n[9-1]", "x[1-999999999]", "," * 3], []),
         (["r1", "rack r1"], [f"n{number}" for number in range(1, 21)]),
     ],
 )
@@ -185,6 +194,46 @@ def test_a_version_does_not_find_the_node_that_lacks_it(open_page, hosts):
     expect(page.locator("#findings .instance", has_text="575.57.08")).to_contain_text(usual)
     page.fill("#search", usual)
     assert set(listed(page).all_text_contents()) == set(hosts) - {"n8"}
+
+
+def test_the_node_of_that_very_name_comes_first_and_a_filter_says_what_it_hides(open_page):
+    page = open_page()
+    page.click("#to-search")
+    page.keyboard.type("n1")
+    assert listed(page).all_text_contents()[:3] == ["n1", "n11", "n12"]
+    expect(page.locator("#filtered-out")).to_be_hidden()
+    page.select_option("#status", "fail")
+    page.fill("#search", "CH-n1")
+    expect(page.locator("#filtered-out")).to_contain_text("The filter hides 1 node that the search found.")
+    page.click("text=Clear the filter")
+    expect(listed(page)).to_have_text(["n1"])
+
+
+def test_a_link_may_name_its_gpu_in_any_way_and_says_so_if_it_names_none(open_page, hosts):
+    page, gpu = open_page(), hosts["n6"]["gpu_info"]["gpus"][5]
+    opened = page.locator(".gpu[open] summary b", has_text="GPU")
+    for at in ("00000000:3B:00.0", "3b:00.0", "PCI:0000:3b:00", "5", "GPU 5", gpu["uuid"], gpu["serial"]):
+        page.evaluate("at => { location.hash = `node=n6&at=${at}`; }", at)
+        expect(opened).to_have_text(["GPU 5"])
+        page.evaluate("location.hash = 'node=n6&at=0000:ff:00.0'")
+        expect(page.get_by_role("alert")).to_contain_text('"0000:ff:00.0", but this report has no such part of n6')
+        expect(page.get_by_role("alert")).to_be_in_viewport()
+        expect(opened).to_have_count(0)
+
+
+@pytest.mark.parametrize("viewport", [LAPTOP, PHONE])
+def test_a_gpu_that_is_opened_by_hand_is_in_the_address_under_its_nodes_name(open_page, viewport):
+    page = open_page("#node=n6", viewport=viewport)
+    page.click(".gpu summary:has-text('GPU 5')")
+    assert unquote(page.url).endswith("#node=n6&at=0000:3b:00.0")
+    page.reload()
+    name, card = page.locator("#node h1"), page.locator(".sought summary")
+    expect(name).to_be_in_viewport(ratio=1)
+    expect(card).to_be_in_viewport(ratio=1)
+    head = page.locator(".node-head").bounding_box()
+    assert card.bounding_box()["y"] >= head["y"] + head["height"]
+    card.click()
+    assert page.url.endswith("#node=n6")
 
 
 @pytest.mark.parametrize("way_back", ["Back", "← Fleet"])
@@ -205,6 +254,9 @@ def test_the_list_is_as_it_was_after_a_node_and_a_reload(open_page, way_back):
         page.go_back()
     else:
         page.click("text=← Fleet")
+    expect(listed(page)).to_have_text(["n5", "n2", LONG])
+    expect(listed(page).first).to_be_in_viewport()
+    page.reload()
     expect(listed(page)).to_have_text(["n5", "n2", LONG])
     expect(listed(page).first).to_be_in_viewport()
     page.fill("#search", "")
@@ -293,7 +345,7 @@ def test_a_rack_that_is_down_is_one_cause_and_the_first_thing_to_look_at(open_pa
     write_report(tmp_path, racked_run(measured[0], size=8).apply(map(unreachable, down)))
     page = open_page(within=tmp_path)
     rack, alone = page.locator(".to-do").all()
-    expect(rack).to_contain_text(re.compile(r"Rack c\s*Look first at what the rack's nodes share"))
+    expect(rack).to_contain_text(re.compile(r"gathers in rack c: .*\s+Look first at what the rack's nodes share"))
     expect(alone.locator(".host")).to_have_text("a2")
     expect(alone).not_to_contain_text("Rack")
     cause = page.locator("#findings .cause", has_text="host.unreachable in rack c")

@@ -124,10 +124,12 @@ def test_a_phone_does_not_scroll_sideways(open_page, fragment):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_dark_on_screen_is_light_on_paper(open_page):
+def test_the_dark_theme_survives_a_reload_and_is_light_on_paper(open_page):
     page = open_page(color_scheme="light")
     card = page.locator(".card").first
     page.click("#theme")
+    expect(card).not_to_have_css("background-color", "rgb(255, 255, 255)")
+    page.reload()
     expect(card).not_to_have_css("background-color", "rgb(255, 255, 255)")
     page.emulate_media(media="print")
     expect(card).to_have_css("background-color", "rgb(255, 255, 255)")

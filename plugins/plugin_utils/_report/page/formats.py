@@ -1,24 +1,43 @@
-"""How the page writes a number, a node's link and a script's data."""
+"""How the page writes a number, a link to a node or a part, and a script's data."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 from urllib.parse import quote
 
 from markupsafe import Markup, escape
 
+from ....module_utils._core.subject import Subject, link_ends, subject_label
 from ..._runs.codec import encode
+from ..document import HostReport
 from ..text import one_line
 
 
-def anchor(host: str) -> str:
-    """Return the URL fragment that opens the host's details."""
-    return "node=" + quote(host, safe="", errors="surrogatepass")
+class PartLink(NamedTuple):
+    name: str  # as a person says it, such as "GPU 3"
+    at: str  # the part's name in the page's URL
 
 
-def node_link(host: str) -> Markup:
+def part_link(subject: Subject, host: HostReport) -> PartLink | None:
+    """Return None if the subject is the whole node."""
+    if not (label := subject_label(subject)):
+        return None
+    gpus = {gpu["pci_address"]: f"GPU {gpu['index']}" for gpu in host["gpus"] if gpu["index"] is not None}
+    if subject["kind"] == "link":
+        return PartLink(" to ".join(gpus.get(end, end) for end in link_ends(str(subject["id"]))), label)
+    return PartLink(gpus.get(label, f"GPU {label}") if subject["kind"] == "gpu" else label, label)
+
+
+def anchor(host: str, at: str | None = None) -> str:
+    """Return the URL fragment that opens the host's details, at the part with the label `at`."""
+    fragment = "node=" + quote(host, safe="", errors="surrogatepass")
+    return f"{fragment}&at={quote(one_line(at), safe=':')}" if at else fragment
+
+
+def node_link(host: str, at: str | None = None) -> Markup:
     """Return a link to the host's details. A Jinja macro would be several times slower, and a page has thousands."""
-    return Markup(f'<a class="host" href="#{anchor(host)}">{escape(one_line(host))}</a>')
+    return Markup(f'<a class="host" href="#{escape(anchor(host, at))}">{escape(one_line(host))}</a>')
 
 
 def node_link_list(hosts: Iterable[str]) -> Markup:

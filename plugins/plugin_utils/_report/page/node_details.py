@@ -22,13 +22,14 @@ from ....module_utils._core.subject import subject_label
 from ....module_utils._core.units import with_unit
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
-from ....module_utils._rules.controller_checks import STANDING, SWAPPED
 from ..._state.samples import ColumnTable
 from ..causes import waiver_note
 from ..document import HostHistory, HostReport, known_records
+from ..measured import labelled_values
 from ..repairs import ladder_note
 from ..report import Report
 from ..subjects import Subjects
+from ..summary import missed_load_note
 from ..text import one_line, sentence
 from ..tickets.ticket import ticket_lines
 from .comparison import PeerGroups, RatedColumn, rated_columns
@@ -37,8 +38,6 @@ from .repairs import repair_details
 
 _GIB = 1 << 30
 _LONGEST_MESSAGE = 2000
-# For these checks, `measured` holds a check's name or a serial number that the message has too, so it is not shown.
-_NOT_MEASURED = (STANDING.name, SWAPPED.name)
 _PANEL_LISTS = {Fact: "readings", PathPanel: "paths", MemoryPanel: "memoryPanels"}
 _SHOWN_GPU_FIELDS = operator.itemgetter(
     *("part_number", "module_id", "vbios_version", "inforom_version"),
@@ -154,6 +153,15 @@ def _trends_by_row(
                 yield row, formats, numbers
 
 
+def _identities(subjects: Subjects) -> tuple[tuple[object, ...], ...]:
+    """Return each GPU's UUID and serial number, or each port's GUID."""
+    if subjects.kind != "port":
+        return tuple((gpu["uuid"], info and info["serial"]) for gpu, info in zip(subjects.gpus, subjects.facts))
+    entries = ((row, entry) for table, rows in subjects.tables for row, entry in zip(rows, table.view.peers))
+    guids = {row: entry["guid"] for row, entry in entries if entry.get("guid")}
+    return tuple((guids.get(row),) for row in range(len(subjects.ids)))
+
+
 def _printable(value: object) -> object:
     if isinstance(value, tuple):
         return [_printable(part) for part in value]
@@ -181,10 +189,9 @@ class _Packer:
 
     def _finding(self, finding: Finding) -> list[object]:
         kind = (finding["check"], finding["status"], "waived" in finding, finding["action"], waiver_note(finding))
-        extent = (None, None) if finding["check"] in _NOT_MEASURED else (finding["measured"], finding["limit"])
-        message = sentence(finding["message"], _LONGEST_MESSAGE)
-        own = map(_printable, (subject_label(finding["subject"]), *extent))
-        return [self._share(*kind, ladder_note(finding)), self._share(message), *own]
+        values, message = labelled_values(finding), sentence(finding["message"], _LONGEST_MESSAGE)
+        own = map(_printable, (subject_label(finding["subject"]), *values.values()))
+        return [self._share(*kind, ladder_note(finding), tuple(values)), self._share(message), *own]
 
     def _rated_column(self, rates: RatedColumn) -> list[object]:
         metric = rates.metric
@@ -224,7 +231,6 @@ class _Packer:
     def _subjects(self, host: str, subjects: Subjects, history: HostHistory | None) -> list[object]:
         tested, indexes = tuple(map(tuple, subjects.tested)), tuple([gpu["index"] for gpu in subjects.gpus])
         of_gpus = indexes, tuple(map(self._share_gpu_facts, subjects.facts)), tuple(subjects.cpu_rows)
-        identities = [(gpu["uuid"], info and info["serial"]) for gpu, info in zip(subjects.gpus, subjects.facts)]
         trends = {
             row: [self._share(*[self._share(*trend_format) for trend_format in formats]), *numbers]
             for row, formats, numbers in _trends_by_row(subjects, history)
@@ -233,7 +239,7 @@ class _Packer:
             self._share(subjects.kind, *subjects.ids),
             self._share(*subjects.statuses),
             self._share(tuple(subjects.names), tested, *of_gpus),
-            _printable(tuple(identities)),
+            _printable(_identities(subjects)),
             trends,
             *[self._column_table(host, table, rows) for table, rows in subjects.tables],
         ]
@@ -256,6 +262,8 @@ class _Packer:
             ],
             "tables": [self._subjects(name, each, host["history"]) for each in self._report.subjects[name].values()],
         }
+        if note := missed_load_note(host):
+            node["missedLoad"] = self._share(note)
         if repairs := self._report.repairs.get(name):
             node["repairs"] = [repair_details(repair) for repair in reversed(repairs)]
         return node

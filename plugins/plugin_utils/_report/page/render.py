@@ -22,26 +22,27 @@ from ..summary import caveats_of, fleet_headline, gate_headline, gate_rows
 from ..templates import templates_in
 from ..text import STATUS_WORDS, sentence
 from .comparison import PeerGroups, histograms_by_model
-from .formats import anchor, as_script_data, figure, node_link, node_link_list
+from .formats import anchor, as_script_data, figure, node_link, node_link_list, part_link
 from .heat_maps import fleet_maps
 from .node_details import node_details
-from .overview import COLUMNS, by_rack, node_rows, probe_coverage, to_dos, versions_by_model
+from .overview import COLUMNS, by_rack, node_rows, probe_coverage, versions_by_model
 from .repairs import REPAIR_BADGES
+from .to_do import to_dos
 
 _HERE = Path(__file__).parent
 _LONGEST_SHORT_NAME = 24
-_STYLES = ("base", "overview", "todo", "map", "fleet", "node", "parts", "repairs", "job", "print")
+_STYLES = ("base", "tables", "overview", "todo", "map", "fleet", "node", "parts", "repairs", "job", "print")
 _SCRIPTS = (
     *("dom", "data", "charts", "heatmap"),
     *("past", "findings", "subject", "links", "ports", "maps", "repairs", "ticket", "node"),
-    *("query", "search", "table", "address", "main"),
+    *("query", "search", "table", "address", "theme", "printing", "main"),
 )
 
 
 _TEMPLATES = templates_in(_HERE / "templates")
 _TEMPLATES.filters.update(anchor=anchor, figure=figure, fold_hosts=fold_hosts, sentence=sentence)
 _TEMPLATES.filters.update(noun=kind_noun, subject_label=subject_label, rate_label=rate_label)
-_TEMPLATES.globals.update(node_link=node_link, node_link_list=node_link_list)
+_TEMPLATES.globals.update(node_link=node_link, node_link_list=node_link_list, part_link=part_link)
 _TEMPLATES.globals["words"] = STATUS_WORDS | {"skip": "skipped", "waived": "waived"}
 
 
@@ -64,11 +65,12 @@ def render_page(report: Report) -> Iterator[str]:
     script = f'"use strict";\n{_concatenated("scripts", _SCRIPTS, ".js")}'
     gate, nodes = gate_rows(document), node_rows(report)
     repairs = repair_rows(report.run, report.repairs)
+    longest_name = max((len(node.name) for node in nodes), default=0)
     page = _TEMPLATES.get_template("report.html.j2")
     return page.generate(
         document,
         headline=fleet_headline(document),
-        notices=caveats_of(document),
+        notices=list(caveats_of(document)),
         duration=_duration(document["run"]),
         levels=list(dict.fromkeys(host["level"] for host in report.hosts.values() if host["level"])),
         models=Counter(gpu["name"] for host in report.hosts.values() for gpu in host["gpus"] if gpu["name"]),
@@ -84,7 +86,9 @@ def render_page(report: Report) -> Iterator[str]:
         probes=probe_coverage(report),
         nodes=nodes,
         racks=by_rack(nodes),
-        long_names=any(len(node.name) > _LONGEST_SHORT_NAME for node in nodes),
+        longest_name=longest_name,
+        long_names=longest_name > _LONGEST_SHORT_NAME,
+        not_loaded=Counter(node.status for node in nodes if node.missed_load),
         has_racks=any(node.rack for node in nodes),
         columns=COLUMNS,
         spreads=histograms_by_model(peer_groups.groups.values()),

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.subject import Subject
-from ....module_utils._rules.controller_checks import STANDING, SWAPPED
 from ..._runs.past import Past
 from ..._state.faults import is_a_sign_of_wear
 from ..causes import waiver_note
+from ..measured import labelled_values
 from ..repairs import ladder_note
 from ..text import sentence
 from .redaction import without_output
@@ -17,8 +17,6 @@ from .redaction import without_output
 Field = tuple[str, object]  # a label, and a value that is None where it is not known
 
 _LONGEST_MESSAGE = 2000
-# For these checks, `measured` holds a check's name or a serial number that the message has too, so it is not shown.
-_NOT_MEASURED = (STANDING.name, SWAPPED.name)
 _MOST_FAILURES = 20
 
 
@@ -40,9 +38,7 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
     for found in findings:
         status = found["status"].upper() + (" (waived)" if "waived" in found else "")
         yield f"- {status} {found['check']}: {sentence(without_output(found['message']), _LONGEST_MESSAGE)}"
-        extent = (("measured", found["measured"]), ("limit", found["limit"]))
-        known = [f"{word} {_value_text(value)}" for word, value in extent if value is not None]
-        if known and found["check"] not in _NOT_MEASURED:
+        if known := [f"{label} {_value_text(value)}" for label, value in labelled_values(found).items()]:
             yield f"  {sentence(', '.join(known), _LONGEST_MESSAGE)}"
         if "job" in found:
             yield f"  Found in the diagnosis of {sentence(found['job'], _LONGEST_MESSAGE)}."

@@ -6,6 +6,7 @@ from ansible.inventory.manager import split_host_pattern
 
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.plain_text import render_text, short_summary
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.report import Report
+from tests.support.alerts import gate_event
 from tests.support.reports import cpu_only, unreachable
 from tests.support.simulated import as_run, twin
 
@@ -93,6 +94,8 @@ def test_a_lone_finding_names_its_part(report_facts):
 def test_nodes_that_were_not_loaded_are_counted_apart(sound):
     run = as_run({"a": sound, "b": {key: sound[key] for key in ("gpu_info", "gpu_health")}})
     run.hosts["b"].plan["level"] = "passive"
+    assert "  Not all loaded: This run put 1 node under load. It left 1 to the passive probes." in summary(run)
+    del run.hosts["a"]
     assert "  Passive only: No GPU was put under load on 1 node." in summary(run).splitlines()
 
 
@@ -101,5 +104,5 @@ def test_nodes_that_were_not_loaded_are_counted_apart(sound):
 )
 def test_a_node_that_the_gate_held_for_its_results_is_retested(sound, reason, retested):
     run = as_run({"a": sound})
-    run.hosts["a"].gate = {"admitted": False, "status": "warn", "reason": reason, "needs_retest": retested}
+    run.apply([gate_event("a", "held", status="warn", reason=reason, needs_retest=retested)])
     assert ("Retest: " in summary(run)) == retested

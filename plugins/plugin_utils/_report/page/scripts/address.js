@@ -9,6 +9,11 @@ function readAddress() {
   return { view, ...Object.fromEntries(new URLSearchParams(settings.join("&"))) };
 }
 
+// Puts the part that the reader has opened into the URL, without drawing the node again.
+function rememberPart(at) {
+  history.replaceState(history.state, "", addressOfState({ ...readAddress(), at }));
+}
+
 function addressOfState({ view, ...settings }) {
   const query = new URLSearchParams(Object.entries(settings).filter(([, value]) => value)).toString();
   return `#${view}${query && "&"}${query}`;

@@ -8,9 +8,9 @@ const asText = (facts) => facts.filter(([, text]) => known(text)).map(([label, t
 const pairs = (index) => asText(shared(index));
 
 // `label` names the subject: a GPU's address, "port mlx5_3/1", or null for the node.
-function unpackFinding([kind, message, label, measured, limit]) {
-  const common = withFieldNames("check status waived action waiver ladder", shared(kind));
-  return { kind, ...common, message: shared(message)[0], label, measured, limit };
+function unpackFinding([kind, message, label, ...values]) {
+  const common = withFieldNames("check status waived action waiver ladder valueLabels", shared(kind));
+  return { kind, ...common, message: shared(message)[0], label, values };
 }
 
 // How to unpack each kind of panel. The key is the name of the subject's list that takes the panel.
@@ -72,7 +72,7 @@ function bareSubjects([ids, statuses, common, identities]) {
   return ownIds.map((id, row) => ({
     kind, id, label: id === null || kind === "gpu" ? id : `${kind} ${id}`,
     name: names[row], status: shared(statuses)[row], tested: tested[row],
-    index: indexes[row], isCpu: cpuRows.includes(row), ...withFieldNames("uuid serial", identities[row] ?? []),
+    index: indexes[row], isCpu: cpuRows.includes(row), ...withFieldNames(kind === "port" ? "guid" : "uuid serial", identities[row] ?? []),
     about: kind === "gpu" ? pairs(abouts[row]) : [],
     readings: [], paths: [], memoryPanels: [], charts: [], rates: [],
   }));
@@ -95,6 +95,7 @@ function nodeAt(index) {
   return {
     ...node,
     about: pairs(node.about),
+    missedLoad: known(node.missedLoad) && shared(node.missedLoad)[0],
     findings: node.findings.map(unpackFinding),
     ticket: node.ticket.map((line) => shared(line)[0]).join("\n"),
     probes: node.probes.map(([what, seconds]) => ({ ...withFieldNames("name status note", shared(what)), seconds })),
@@ -107,6 +108,6 @@ function nodeAt(index) {
 const nodeFactsAt = (index) => pairs(details().nodes[index].about);
 const findingsAt = (index) => details().nodes[index].findings.map(unpackFinding);
 
-const tablesAt = (index, ...kinds) => details().nodes[index].tables.filter((table) => kinds.includes(kindOf(table)));
-const identitiesAt = (index) => tablesAt(index, "gpu", "pair", "group", "node").flatMap(bareSubjects);
-const portsAt = (index) => tablesAt(index, "port").flatMap(subjectsWithPanels);
+const searchedSubjectsAt = (index) => details().nodes[index].tables.filter((table) => kindOf(table) !== "link").flatMap(
+  (table) => (kindOf(table) === "pair" ? bareSubjects(table) : subjectsWithPanels(table)),
+);

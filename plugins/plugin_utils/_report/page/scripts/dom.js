@@ -43,3 +43,8 @@ function duration(seconds) {
   if (seconds >= 7200) return `${figure(seconds / 3600)} h`;
   return seconds >= 120 ? `${figure(seconds / 60)} min` : `${figure(seconds)} s`;
 }
+
+// Marks each table that is wider than its box, so that the box says that it scrolls.
+function markCutTables() {
+  for (const box of document.querySelectorAll(".scrolls")) box.classList.toggle("is-cut", box.scrollWidth > box.clientWidth + 1);
+}

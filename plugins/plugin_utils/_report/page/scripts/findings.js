@@ -1,10 +1,6 @@
 // Shows a node's findings: the full list, and the findings that explain each subject's status.
 
-function againstLimit({ measured, limit }) {
-  const parts = [known(measured) && `measured ${exact(measured)}`, known(limit) && `limit ${exact(limit)}`];
-  return parts.filter(Boolean).join(", ");
-}
-
+const valuesInWords = ({ values, valueLabels }) => values.map((value, index) => `${valueLabels[index]} ${exact(value)}`).join(", ");
 const shownStatus = ({ status, waived }) => (waived ? "waived" : status);
 
 // Makes one list item of findings that differ only in their subject and message.
@@ -13,7 +9,7 @@ function findingItem(alike) {
   const shown = shownStatus(alike[0]);
   const instance = (finding) => html("p.instance.measured",
     html("span", finding.label && [html("code.quiet", finding.label), " "], finding.message),
-    html("span.extent", againstLimit(finding)));
+    html("span.extent", valuesInWords(finding)));
   return html(`li.cause.${shown}`,
     html("h3", badge(shown), html("code", check)),
     alike.map(instance),

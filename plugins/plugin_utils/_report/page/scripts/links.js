@@ -70,7 +70,12 @@ function linkMap(links, axis, metric, show) {
 function linksCard(links, gpus) {
   const [metrics, axis, chosen] = [distinctRates(links), linkAxis(links, gpus), html("div.chosen-link")];
   const show = (link) => chosen.replaceChildren(subjectCard(link, true));
-  const maps = (metrics.length ? metrics : [null]).map((metric) => linkMap(links, axis, metric, show));
+  const pick = (link) => {
+    show(link);
+    rememberPart(subjectKey(link));
+    chosen.scrollIntoView({ block: "nearest" });
+  };
+  const maps = (metrics.length ? metrics : [null]).map((metric) => linkMap(links, axis, metric, pick));
   const marked = metrics.map((metric) => links.filter((link) => isFlagged(rateLike(metric, link) ?? {})).length);
   const buttons = metrics.map((metric, index) => (
     html("button", { type: "button" }, rateName(metric), marked[index] > 0 && html("small", `${marked[index]} marked`))

@@ -1,4 +1,4 @@
-// Starts the page: shows the view that the URL names, and sets up the filter links, the theme and printing.
+// Starts the page: shows the view that the URL names, and sets up the filter links.
 
 const table = new NodeTable(() => remember({ view: "nodes" }));
 const fleetTitle = document.title;
@@ -13,6 +13,8 @@ function showNode(place, at) {
   byId("node").replaceChildren(...nodeView(place, table.neighbours(place), at));
   document.title = `${details().nodes[place].name} · ${fleetTitle}`;
   byId("node").querySelector("h1").focus();
+  byId("node").style.setProperty("--node-head", `${byId("node").firstChild.offsetHeight}px`);
+  history.scrollRestoration = "manual"; // A reload opens other cards than the reader had, so the old position is wrong.
   scrollTo(0, 0);
   byId("node").querySelector(".sought")?.scrollIntoView();
 }
@@ -22,11 +24,13 @@ function showFleet(view, { isNew, wasNode }) {
   const isLost = Boolean(view) && !section;
   byId("node").replaceChildren();
   document.title = fleetTitle;
+  history.scrollRestoration = "auto";
   [byId("not-found").hidden, byId("not-found").textContent] = [!isLost, isLost ? whyNotFound(view) : ""];
   if (isLost) scrollTo(0, 0);
   else if (section && isNew) section.scrollIntoView();
   else if (wasNode && known(fleetScroll)) scrollTo(0, fleetScroll);
   else if (wasNode) (section ?? (table.isFiltered ? byId("nodes") : document.body)).scrollIntoView();
+  if (view === "search") section.focus();
 }
 
 function route({ isNew = !history.state?.seen } = {}) {
@@ -39,7 +43,10 @@ function route({ isNew = !history.state?.seen } = {}) {
   [byId("fleet").hidden, byId("node").hidden, byId("not-found").hidden] = [isNode, !isNode, true];
   if (isNode) showNode(place, at);
   else showFleet(view, { isNew, wasNode });
-  if (location.hash) remember({ view, at });
+  markCutTables();
+  // The way back from a node names no view. With a filter it gets one, so that a reload shows the filtered list.
+  const hasSettings = Object.values(table.state).some(Boolean);
+  if (location.hash || hasSettings) remember({ view: view || (hasSettings ? "nodes" : ""), at });
   else history.replaceState({ seen: true }, "");
 }
 
@@ -47,36 +54,9 @@ function route({ isNew = !history.state?.seen } = {}) {
 function setUpFilterLinks() {
   for (const link of document.querySelectorAll("a[data-status], a[data-cause]")) {
     link.href = addressOfState({ view: "nodes", status: link.dataset.status, cause: table.causeName(link.dataset.cause) });
-    // A link to the current URL fires no hashchange event, so route by hand.
-    link.addEventListener("click", () => link.hash === location.hash && route({ isNew: true }));
   }
-}
-
-function setUpTheme() {
-  const root = document.documentElement;
-  const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-  const isDark = () => (root.dataset.theme ? root.dataset.theme === "dark" : prefersDark.matches);
-  const label = () => { byId("theme").textContent = isDark() ? "Light theme" : "Dark theme"; };
-  byId("theme").addEventListener("click", () => {
-    root.dataset.theme = isDark() ? "light" : "dark";
-    label();
-  });
-  prefersDark.addEventListener("change", label);
-  label();
-}
-
-// A printed report names every unfit node and lists every row of the table.
-function setUpPrinting() {
-  let opened = [];
-  addEventListener("beforeprint", () => {
-    opened = [...document.querySelectorAll("#to-do details:not([open])")];
-    for (const each of opened) each.open = true;
-    table.draw(table.rows.length);
-  });
-  addEventListener("afterprint", () => {
-    for (const each of opened) each.open = false;
-    table.draw();
-  });
+  // A link to the current URL fires no hashchange event, so route by hand.
+  addEventListener("click", ({ target }) => target.closest("a[href^='#']")?.hash === location.hash && route({ isNew: true }));
 }
 
 for (const cause of document.querySelectorAll("li[data-cause]")) {
@@ -84,7 +64,9 @@ for (const cause of document.querySelectorAll("li[data-cause]")) {
   cause.addEventListener("mouseleave", () => table.highlight());
 }
 addEventListener("hashchange", () => route());
+addEventListener("resize", markCutTables);
+addEventListener("toggle", markCutTables, { capture: true });
 setUpFilterLinks();
 setUpTheme();
-setUpPrinting();
+setUpPrinting(table);
 route();

@@ -16,8 +16,8 @@ const MAP_MARKS = {
 };
 
 function fleetMapCell([name, anchor, nodeStatus], unit, cell) {
-  const pick = () => { location.hash = anchor; };
   const [id, status, value, mark] = cell ?? [];
+  const pick = () => { location.hash = addressOfState({ view: anchor, at: id && `port ${id}` }); };
   if (!cell || (status === "skip" && !known(value) && nodeStatus !== "fail" && nodeStatus !== "error")) {
     return { mark: "absent", title: `${name}: not tested, or no such port`, pick };
   }
@@ -60,13 +60,14 @@ function fleetMap({ label, unit, by, columns, rows }) {
         meanings: MAP_MARKS,
         notes: [
           "The sign before a name is the node's result in this test. It also counts bad paths and groups, which no cell shows.",
-          "Nodes that need a look come first. Choose one to see each of its pairs.",
+          "Nodes that need a look come first. Choose a name to see the node's pairs, or a cell to see its port.",
         ],
       }),
       more,
     ].filter(Boolean));
   };
   draw(rows.slice(0, FIRST_MAP_ROWS));
+  addEventListener("beforeprint", () => draw(rows));
   return card;
 }
 

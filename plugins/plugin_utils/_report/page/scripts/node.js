@@ -6,13 +6,13 @@ function probeCard(probe) {
 }
 
 // Makes a section for each kind of subject. A card starts open if the URL names it or it needs attention.
-// If no card does, the first card starts open.
-function subjectSections(node, at) {
+// If no card does, and the URL names no part at all, the first card starts open.
+function subjectSections(node, at, sought) {
   const subjects = node.subjects.map((subject) => (
-    { ...subject, findings: findingsBeside(subject, node.findings), isSought: subjectKey(subject) === at }
+    { ...subject, findings: findingsBeside(subject, node.findings), isSought: subject === sought }
   ));
   const needsALook = (subject) => subject.isSought || subject.status !== "pass" || subject.findings.some((each) => each.waived);
-  const isOpen = (subject) => needsALook(subject) || (subject === subjects[0] && !subjects.some(needsALook));
+  const isOpen = (subject) => needsALook(subject) || (!at && subject === subjects[0] && !subjects.some(needsALook));
   const ofKind = (kind) => subjects.filter((subject) => subject.kind === kind);
   return ["gpu", "link", "port", "group", "pair", "node"].map(ofKind).filter((alike) => alike.length).map((alike) => {
     const [{ kind }] = alike;
@@ -24,19 +24,24 @@ function subjectSections(node, at) {
   });
 }
 
-// `before` and `after` are the indexes of the node's neighbours in the table. `at` is the key of a subject to open.
+// `before` and `after` are the indexes of the node's neighbours in the table. `at` names a subject to open.
 function nodeView(place, [before, after], at) {
   const node = nodeAt(place);
+  const sought = soughtSubject(node.subjects, at);
   const step = (to, word) => known(to) && html("a.button", { href: `#${details().nodes[to].anchor}` }, word);
   return [
-    html("nav.node-nav", html("a.button", { href: "#" }, "← Fleet"), step(before, "Previous"), step(after, "Next")),
-    html("div.node-title", html("h1", { tabindex: -1 }, node.name), badge(node.status)),
+    html("div.node-head",
+      html("a.button", { href: "#" }, "← Fleet"), html("h1", { tabindex: -1 }, node.name),
+      badge(node.missedLoad && ["pass", "warn"].includes(node.status) ? `${node.status}.not-loaded` : node.status, STATUS_WORDS[node.status]),
+      html("nav.node-nav", step(before, "Previous"), step(after, "Next"))),
+    at && !sought && html("p.notice", { role: "alert" }, `This link leads to "${at}", but this report has no such part of ${node.name}.`),
+    node.missedLoad && html("p.missed-load", `${capitalized(node.missedLoad)}.`),
     html("p.meta", node.about.map(([label, text]) => html("span", `${label} `, html("b", text)))),
     html("div.probes", node.probes.map(probeCard)),
     findingsSection("Findings", node.findings.filter((finding) => finding.status !== "skip")),
     repairsSection(node),
     findingsSection("Skipped", node.findings.filter((finding) => finding.status === "skip")),
-    ...subjectSections(node, at),
+    ...subjectSections(node, at, sought),
     ticketSection(node),
   ].filter(Boolean);
 }

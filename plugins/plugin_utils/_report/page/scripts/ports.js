@@ -26,7 +26,7 @@ function portsTable(ports) {
   const readingsOf = (port, label) => [...new Set(port.readings.filter(([own]) => own === label).map(([, text]) => text))];
   const heading = (kind, ...content) => html(kind, { scope: "col" }, content);
   const row = (port) => html(port.isSought ? "tr.port.sought" : "tr.port",
-    html("td", badge(port.status)), html("td", html("code", port.id)), html("td", port.name ?? "–"),
+    html("td", badge(port.status)), html("td", html("code", port.id), port.guid && html("small", { title: "GUID" }, port.guid)), html("td", port.name ?? "–"),
     metrics.map((metric) => portRate(metric, port)),
     labels.map((label) => portReading(label, readingsOf(port, label).join(" / "))));
   return html("div.card.scrolls", html("table.ports",

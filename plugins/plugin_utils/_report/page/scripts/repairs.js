@@ -4,7 +4,7 @@ function stepsTable(steps) {
   const headings = ["Began (UTC)", "Step", "Took", "Outcome", "Detail"];
   const row = ([began, step, took, outcome, detail]) => html("tr",
     [began, step, took, outcome].map((text) => html("td", text)), html("td.prose", detail));
-  return html("div.scrolls", html("table",
+  return html("div.scrolls", html("table.stacks",
     html("thead", html("tr", headings.map((text) => html("th", text)))), html("tbody", steps.map(row))));
 }
 

@@ -1,7 +1,20 @@
 // Lists the lines of text that a search reads for each node, and describes what the search found.
 
 // A word such as "DOWN" or a small number is no identifier. As one, it would hide the findings that contain it.
-const isIdentifier = (what, text) => what === "Rack" || (text.length > 3 && /\d/.test(text));
+const isIdentifier = (what, text) => what === "Rack" || (text.length > 3 && /\d/.test(text)) || /\d\.\d/.test(text);
+
+// The devices on a GPU's way to the CPU. A hop leads down from a root port or a switch, to a switch or the GPU.
+function pathFacts({ hops }) {
+  const addresses = hops.flatMap((hop) => [hop.upstream, hop.downstream]).slice(0, -1);
+  return addresses.map((address, index) => [index ? "PCIe switch" : "Root port", address]);
+}
+
+function searchedFacts(subject) {
+  const { kind, id, name, guid, readings, paths } = subject;
+  if (kind === "gpu") return [...identity(subject), ...paths.flatMap(pathFacts)];
+  if (kind === "port") return [["Port", id], ["Port", id.split("/")[0]], ["Card", name], ["GUID", guid], ...readings];
+  return readings.filter(([what, text]) => isIdentifier(what, text));
+}
 
 // Calls visit(line, what, subject) for each searchable line of a node. `what` is the line's label, such as "Serial".
 // A line that the node's row already shows has no label.
@@ -10,14 +23,10 @@ function eachLine(row, visit) {
     for (const [what, text] of pairs) if (text) visit(isIdentifier(what, text) ? IDENTIFIER + text : text, what, subject);
   };
   visit(row.link.textContent);
-  visit(STATUS_WORDS[row.element.dataset.status]);
+  visit(STATUS_WORDS[row.statuses[0]]);
   facts(nodeFactsAt(row.place));
-  const subjects = [...identitiesAt(row.place), ...portsAt(row.place)];
-  for (const subject of subjects) {
-    if (subject.kind === "gpu") facts(identity(subject), subject);
-    if (subject.kind !== "port") continue;
-    facts([["Port", subject.id], ["Port", subject.id.split("/")[0]], ["Card", subject.name], ...subject.readings], subject);
-  }
+  const subjects = searchedSubjectsAt(row.place);
+  for (const subject of subjects) facts(searchedFacts(subject), subject);
   for (const { check, waived, label, message } of findingsAt(row.place)) {
     const subject = subjects.find((each) => label && each.label === label) ?? (label && { kind: "part", label });
     visit(message, check, subject);
@@ -40,7 +49,7 @@ function hitOf(row, wanted) {
   eachLine(row, (line, what, subject) => wanted.test(line) && matches.push({ text: line.trim(), what, subject }));
   const [{ text, what }] = matches;
   const subjects = matches.filter((match) => match.what === what && match.text === text).map((match) => match.subject);
-  return { text, what, subjects: [...new Set(subjects.filter(Boolean))] };
+  return { text, what, subjects: [...new Set(subjects.filter((subject) => subject && subject.kind !== "node"))] };
 }
 
 function hitInWords({ text, what, subjects }) {

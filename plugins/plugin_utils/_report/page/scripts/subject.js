@@ -14,6 +14,17 @@ function subjectTitle(subject) {
 
 // The subject's name in the page's URL.
 const subjectKey = (subject) => subject.label ?? subjectTitle(subject);
+
+// Returns the subject that a URL names: by its key or its id, or a GPU by its index, UUID, serial number or address.
+function soughtSubject(subjects, at) {
+  const text = at?.trim().toLowerCase();
+  if (!text) return undefined;
+  const address = pciAddressPattern(text);
+  const names = (subject) => [subjectKey(subject), subjectTitle(subject), subject.id, subject.index, subject.uuid, subject.serial];
+  return subjects.find((subject) => names(subject).some((name) => known(name) && String(name).toLowerCase() === text))
+    ?? subjects.find((subject) => subject.kind === "gpu" && address?.test(subject.id));
+}
+
 const addressOf = (subject) => subject.kind === "gpu" && subject.label;
 
 function identity(subject) {
@@ -108,7 +119,7 @@ function subjectCard(subject, open) {
   const word = subject.kind === "pair" && subject.status === "skip" ? "set aside" : null;
   const checks = new Set(subject.findings.filter(({ status }) => status !== "skip").map(({ check }) => check));
   const findings = findingsOfSubject(subject);
-  return html(subject.isSought ? "details.gpu.card.sought" : "details.gpu.card", { open },
+  const card = html(subject.isSought ? "details.gpu.card.sought" : "details.gpu.card", { open },
     html("summary",
       badge(subject.status, word), html("b", subjectTitle(subject)), addressOf(subject) && html("code", subject.label),
       html("span", subject.name), subject.serial && html("span.quiet", `S/N ${subject.serial}`),
@@ -123,4 +134,10 @@ function subjectCard(subject, open) {
       chartsPanel(subject.charts),
       panel("div", "Identity", definitions(identity(subject))),
       panel("div", "Readings", definitions([testedBy, ...subject.readings]))));
+  // The click comes before the card opens or closes.
+  card.firstChild.addEventListener("click", () => {
+    if (!card.open) rememberPart(subjectKey(subject));
+    else if (subject === soughtSubject([subject], readAddress().at)) rememberPart(null);
+  });
+  return card;
 }

@@ -13,6 +13,7 @@ class NodeTable {
       element,
       link: element.querySelector("a"),
       place: Number(element.dataset.place),
+      statuses: element.dataset.status.split(" "),
       causes: element.dataset.causes.split(" "),
       anchor: element.id,
     }));
@@ -30,6 +31,9 @@ class NodeTable {
       heading.addEventListener("click", change(() => this.sortBy(this.sort === name ? `-${name}` : name)));
     }
     byId("show-all").addEventListener("click", change(() => { this.showsAll = true; }));
+    byId("filtered-out").querySelector("button").addEventListener("click", change(() => {
+      byId("status").value = byId("cause").value = "";
+    }));
     this.state = {};
     this.body.classList.remove("paged");
   }
@@ -53,6 +57,12 @@ class NodeTable {
     return this.matching.length < this.rows.length;
   }
 
+  get filterInWords() {
+    const { q, status, cause } = this.state;
+    const parts = [q.trim() && `the search "${q.trim()}"`, status && `the status ${STATUS_WORDS[status] ?? "not loaded"}`, cause && `the cause ${cause}`];
+    return parts.filter(Boolean).join(" and ");
+  }
+
   causeName(number) {
     return number && [...byId("cause").options].find(({ value }) => value === number).text;
   }
@@ -60,13 +70,21 @@ class NodeTable {
   update() {
     const [status, cause] = [byId("status").value, byId("cause").value];
     this.patterns = patternsOf(byId("search").value, (wanted) => this.rows.some((row) => wanted.test(textOf(row))));
-    this.matching = this.rows.filter((row) => (
-      (!status || row.element.dataset.status === status)
-      && (!cause || row.causes.includes(cause))
-      && this.patterns.every((wanted) => wanted.test(textOf(row)))
-    ));
+    const hits = this.rows.filter((row) => this.patterns.every((wanted) => wanted.test(textOf(row))));
+    this.matching = hits.filter((row) => (!status || row.statuses.includes(status)) && (!cause || row.causes.includes(cause)));
+    if (this.patterns.length && !this.sort) this.putExactNameFirst();
+    const hidden = this.patterns.length ? hits.length - this.matching.length : 0;
+    byId("filtered-out").hidden = !hidden;
+    byId("filtered-out").firstChild.textContent = `The filter hides ${plural(hidden, "node")} that the search found.`;
     this.draw();
     this.highlight();
+  }
+
+  // node1 comes before node10 and node18, whatever their statuses. The name's domain may be left out.
+  putExactNameFirst() {
+    const words = byId("search").value.toLowerCase().split(/\s+/);
+    const isNamed = ({ link }) => words.some((word) => `${link.textContent.toLowerCase()}.`.startsWith(`${word}.`));
+    this.matching = [...this.matching.filter(isNamed), ...this.matching.filter((row) => !isNamed(row))];
   }
 
   draw(most = this.showsAll ? this.rows.length : FIRST_ROWS) {
@@ -76,6 +94,7 @@ class NodeTable {
     byId("matches").value = (this.isFiltered ? `${exact(count)} of ` : "") + plural(this.rows.length, "node");
     byId("show-all").hidden = count <= most;
     byId("show-all").textContent = `Show all ${exact(count)}`;
+    markCutTables();
   }
 
   markHits(row) {
