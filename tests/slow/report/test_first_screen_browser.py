@@ -103,12 +103,12 @@ def test_a_replays_digests_are_called_digests(open_page, folder):
     page.locator(".to-do", has_text="gpu14").locator(".part").click()
     expect(page.locator(".sought")).to_contain_text(re.compile(r"GPU 1.*Replayed\d+ steps"))
     digests = re.compile(r"digest [0-9a-f]{16}, the majority's digest [0-9a-f]{16}")
-    expect(page.locator(".cause", has_text="replay.unlike_twins").locator(".extent")).to_have_text(digests)
+    expect(page.locator("#node .cause", has_text="replay.unlike_twins").locator(".extent")).to_have_text(digests)
     assert digests.search((folder / "tickets/gpu14.txt").read_text())
 
 
 def test_a_search_finds_a_pcie_switch_and_nccls_version(open_page, measured):
-    page, switch = open_page(), measured[0]["gpu_pcie"]["gpus"][1]["hops"][-1]["upstream"]
+    page, switch = open_page(), measured[0]["gpu_pcie"]["gpus"][1]["hops"][0]["upstream"]
     page.fill("#search", switch)
     expect(page.locator(".hit")).to_have_text([f"GPU 1 · PCIe switch: {switch}"] * 6)
     for query in ("2.21.5", "NCCL version 2.21.5"):

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding import CHECKS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CRASHED, problem
+from tests.support.alerts import gate_event
 from tests.support.host import make_a_server
 from tests.support.node import Node
 from tests.support.racks import racked_run
@@ -32,13 +33,6 @@ FAULTS = [
 
 def fault(host, check, message="It went wrong."):
     return {"event": "problem", "host": host, "problem": {"check": check, "message": message}}
-
-
-def held(host):
-    gate = dict.fromkeys(("must_pass", "scheduler", "trouble", "last_load")) | {"changes": [], "overdue": False}
-    gate |= {"admitted": False, "deferred": False, "status": "fail", "reason": "gpu.lost", "node": host}
-    gate |= {"undecided": False, "needs_retest": True, "over_limit": False, "shared_fault": None}
-    return {"event": "gate", "host": host, "gate": gate}
 
 
 def with_xid(facts, code, template):
@@ -85,7 +79,7 @@ def hosts(measured):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, hosts):
     run = as_run(hosts).apply([fault("n11", "gpu.lost"), fault("n11", "driver.mismatch"), fault("n12", "gpu.hung")])
-    run.apply([unreachable("away/1"), held("n11")])
+    run.apply([unreachable("away/1"), gate_event("n11", "held")])
     for number in range(1, 61):
         run.hosts[f"n{number}"].plan["rack"] = ("r1", "r2", "r10")[(number - 1) // 20]
     write_report(folder := tmp_path_factory.mktemp("report"), run)
