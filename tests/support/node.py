@@ -20,7 +20,7 @@ NODE_PYTHON = os.environ.get("FLEETCHECK_NODE_PYTHON") or sys.executable
 H100 = json.loads((HERE / "h100-vm.json").read_text())
 SPEEDS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0", 6: "64.0"}
 # The SMs and the MiB of an H100's MIG profiles.
-MIG_PROFILES = {"1g.10gb": (16, 9984), "2g.20gb": (32, 20096), "3g.40gb": (60, 40448), "7g.80gb": (132, 80896)}
+MIG_PROFILES = {"1g.10gb": (16, 9984), "2g.20gb": (32, 20096), "3g.40gb": (60, 40448), "7g.80gb": (132, 81152)}
 CLEAN_LOG = "[    0.000000] Linux version 6.8.0 (stand-in)\n"
 NO_AER_ERRORS = {
     "correctable": "RxErr 0\nBadTLP 0\nTOTAL_ERR_COR 0\n",
@@ -116,9 +116,9 @@ class Gpu:
         instance.address = "/".join(map(str, (self.address, *instance.numbers)))  # No PCI address, but its id.
         instance.uuid = f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{self.uuid}/{profile}/{instance.numbers}')}"
         instance.total_bytes, instance.free_bytes = mib << 20, (mib - 500) << 20
-        instance.attributes |= {"MultiProcessorCount": sms, "L2CacheSize": (50 << 20) * mib // 80896}
+        instance.attributes |= {"MultiProcessorCount": sms, "L2CacheSize": (50 << 20) * mib // 81152}
         instance.rates |= {key: rate * sms / 132 for key, rate in self.rates.items() if key.endswith("tflops")}
-        instance.rates["memory_gbs"] *= min(sms / 132, mib / 80896)
+        instance.rates["memory_gbs"] *= min(sms / 132, mib / 81152)
         instance.nvml = {name: answer for name, answer in self.nvml.items() if "ComputeCapability" in name}
         instance.fields = {}
         instance.answer("GetComputeRunningProcesses", [])
@@ -135,7 +135,7 @@ class Gpu:
         """As for a user who is not root, the parent then refuses to give its memory and its processes."""
         self.answer("GetMigMode", [1, 1])
         self.answer("GetMaxMigDeviceCount", 7)
-        self.answer("GetGpuInstanceProfileInfo(4)", {"multiprocessorCount": 132, "memorySizeMB": 80896})
+        self.answer("GetGpuInstanceProfileInfo(4)", {"multiprocessorCount": 132, "memorySizeMB": 81152})
         self.nvml.pop("nvmlDeviceGetMigDeviceHandleByIndex", None)
         for call in ("GetMemoryInfo", "GetComputeRunningProcesses", "GetGraphicsRunningProcesses"):
             self.nvml = {name: answer for name, answer in self.nvml.items() if call not in name}

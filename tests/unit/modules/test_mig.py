@@ -27,11 +27,11 @@ def instances(found):
 
 def test_the_layout_is_a_fact(node):
     split, whole = run_module("facts", node)["ansible_facts"]["gpu_info"]["gpus"]
-    listed = [(each["id"], each["profile"], each["sm_count"], each["memory_share"]) for each in split["instances"]]
+    listed = [(each["id"], each["profile"], each["sm_count"], round(each["memory_share"], 4)) for each in split["instances"]]
     assert listed == [
-        ("0000:3b:00.0/1/0", "3g.40gb", 60, 0.5),
-        ("0000:3b:00.0/2/0", "1g.10gb", 16, 0.1234),
-        ("0000:3b:00.0/3/0", "1g.10gb", 16, 0.1234),
+        ("0000:3b:00.0/1/0", "3g.40gb", 60, 0.4984),
+        ("0000:3b:00.0/2/0", "1g.10gb", 16, 0.123),
+        ("0000:3b:00.0/3/0", "1g.10gb", 16, 0.123),
     ]
     assert whole["instances"] is None
 
@@ -95,7 +95,9 @@ def test_floors_scale_with_the_instance_and_warn_first(node):
     large, slow, very_slow = node.gpu.instances
     for instance, share in ((slow, 0.35), (very_slow, 0.15)):
         instance.rates = {key: rate * share for key, rate in instance.rates.items()}
-    assert [each["status"] for each in instances(record("memtest", node))] == ["pass", "warn", "fail"]
+    found = record("memtest", node)
+    assert [each["status"] for each in instances(found)] == ["pass", "warn", "fail"]
+    assert found["gpus"][0]["total_bytes"] == 81152 << 20
     found = record("stress", node, precisions=["fp16"], thresholds={"min_fp16_tflops": 400})
     assert [each["status"] for each in instances(found)] == ["pass", "warn", "fail"]
     assert instances(found)[0]["bounds"]["fp16_tflops"]["warn"] == pytest.approx(400 * 60 / 132, abs=0.1)

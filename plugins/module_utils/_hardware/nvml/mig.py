@@ -65,8 +65,8 @@ def read_instances(gpu: Handle, address: str) -> list[Instance] | None:
                 "gpu_instance": handle.ask("GetGpuInstanceId"),
                 "sm_count": attributes.multiprocessorCount,
                 "memory_bytes": attributes.memorySizeMB * MIB,
-                "sm_share": round(sm_share, 4),
-                "memory_share": round(memory_share, 4),
+                "sm_share": sm_share,
+                "memory_share": memory_share,
                 "in_use": bool(handle.ask("GetComputeRunningProcesses")),
             }
         )

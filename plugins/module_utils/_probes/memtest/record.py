@@ -179,8 +179,9 @@ METRICS = (MEMORY_BANDWIDTH, TESTED_BYTES, TOTAL_BYTES, BIT_ERRORS)
 
 def of_the_parent(instances: list[MemtestGpu]) -> dict[str, object]:
     """Return the totals over a GPU's MIG instances. They run at once, so their rates add up too."""
-    keys = ("total_bytes", "tested_bytes", "bit_errors", "word_errors", "bandwidth_gbs")
-    return {key: total_of(instances, key) for key in keys}
+    totals = {key: total_of(instances, key) for key in ("tested_bytes", "bit_errors", "word_errors", "bandwidth_gbs")}
+    first = instances[0]["instance"]
+    return totals | {"total_bytes": round(first["memory_bytes"] / first["memory_share"])}
 
 
 _MAX_ERRORS_SHOWN = 8

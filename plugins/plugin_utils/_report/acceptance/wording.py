@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple, TypeVar
 
 from ....module_utils._core.finding import Finding, Status, severity
-from ....module_utils._core.subject import Subject, kind_noun
+from ....module_utils._core.subject import Subject, kind_noun, part_of
 from ....module_utils._core.units import plural
 from ..._settings.hostlists import fold_hosts, natural_order
 from ..text import sentence
@@ -55,7 +55,8 @@ def part_name(subject: Subject) -> str:
 
 def parts_in_words(findings: Iterable[tuple[str, Finding]]) -> str:
     """Name the parts that the findings are about. If there are more than two names, count the parts instead."""
-    parts = {(host, found["subject"]["kind"], found["subject"]["id"]): found["subject"] for host, found in findings}
+    hardware = ((host, part_of(found["subject"])) for host, found in findings)
+    parts = {(host, part["kind"], part["id"]): part for host, part in hardware}
     if len(names := dict.fromkeys(map(part_name, parts.values()))) <= 2:
         return ", ".join(names)
     kinds = [kind for _host, kind, _id in parts]

@@ -12,7 +12,7 @@ from ....module_utils._core.panel import Fact
 from ....module_utils._core.probe import Scope
 from ....module_utils._core.problem import UNREACHABLE
 from ....module_utils._core.record import Entry, View, subject_of
-from ....module_utils._core.subject import Kind, gpu_subject, link_ends
+from ....module_utils._core.subject import Kind, gpu_subject, link_ends, part_of
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._rules.shared_rules import COUNT
@@ -159,7 +159,8 @@ class PartBlocks:
         self._swapped_out: dict[SubjectKey, list[SwappedOut]] = defaultdict(list)
         for found in host["findings"]:
             if found["status"] != "skip" and found["subject"]["kind"] != "node":
-                key = found["subject"]["kind"], found["subject"]["id"]
+                hardware = part_of(found["subject"])
+                key = hardware["kind"], hardware["id"]
                 if "earlier" in found and (old := swapped_out(found, saved.past, known.machine, saved.name)):
                     self._swapped_out[key].append(old)
                 else:
