@@ -208,7 +208,7 @@ class Probe(Generic[P]):
 
     def applies_to(self, gpu: GpuInfo) -> bool:
         """Whether the probe has anything to test on this GPU. A load that needs whole GPUs has nothing under MIG."""
-        return not (self.loads and gpu["instances"] and not self.mig_rules)
+        return not (gpu["instances"] and "cupy" in self.execution.libraries and not self.mig_rules)
 
     @cached_property
     def uses_gpus(self) -> bool:

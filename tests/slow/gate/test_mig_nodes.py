@@ -24,4 +24,6 @@ def test_a_sound_node_is_admitted_and_a_faulty_instance_holds_its_own(fleet):
     assert "MIG instance 2/0 (1g.10gb)" in of_the_gpu
     sign_off = Acceptance.in_folder(fleet.latest).markup
     assert "42% of the SMs and 38% of the memory lie in no MIG instance" in sign_off
-    assert "it needs whole GPUs, and MIG is on" in sign_off
+    assert "The p2p probe has nothing to test: it needs whole GPUs, and MIG is on" in sign_off
+    assert "host_memory" in fleet.report()["hosts"]["sound"]["probes"]
+    assert "host_memory probe has nothing to test: it needs whole GPUs" not in sign_off

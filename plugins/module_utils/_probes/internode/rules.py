@@ -24,7 +24,7 @@ _BETWEEN_RAILS: Subject = {"kind": "group", "id": "paths between rails"}
 
 
 def judge_node(node: InternodeNode, view: NodeView, limits: Limits) -> Iterator[Finding | None]:
-    if node["skipped"]:
+    if node["skipped"] or node.get("not_applicable"):
         return
     pairs = cast("list[InternodePair]", view.record.get("pairs", []))
     ports = cast("list[InternodePort]", view.record.get("ports", []))
