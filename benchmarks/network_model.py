@@ -102,6 +102,8 @@ class Network:
             "plugin": None,
             "gpus": gpus,
             "memory_bytes": 80 * GIB,
+            "rack": None,
+            "nvlink": None,
         }
         self.alter(name, rails)
         return RoundsNode(name, "NVIDIA H100 80GB HBM3", parameters, discovery, Limits({}))

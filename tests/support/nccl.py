@@ -43,10 +43,17 @@ def plant_between_rails(node, **faults):
     _plant(node, ["between_rails"], faults, _ANYWHERE)
 
 
+def plant_between_trays(node, **faults):
+    _plant(node, ["between_trays"], faults, _ANYWHERE)
+
+
 def plant_in_software(node, **faults):
     """Plant a fault in the node's NCCL.
 
     With `ignores_hca`, NCCL always takes the first port. `plugin` names a network plugin that needs no RDMA port.
+    With `no_mnnvl`, NCCL does without NVLink between trays, and does not say so.
     `nvls` is "absent", or what NCCL does when multicast memory fails: "goes on", "stops" or "stops without a word".
     """
-    _plant(node, [], faults, {"no_rdma_library", "nvls", "ignores_hca", "uncounted", "no_gpu_direct", "plugin"})
+    _plant(
+        node, [], faults, {"no_rdma_library", "nvls", "ignores_hca", "uncounted", "no_gpu_direct", "plugin", "no_mnnvl"}
+    )

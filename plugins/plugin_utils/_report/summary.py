@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...module_utils._core.record import Record, is_cpu
+from ...module_utils._core.tray import tray_of
 from ...module_utils._core.units import plural
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import DEFERRED, OVERDUE
@@ -59,6 +60,21 @@ def _untested_network_caveat(document: Document) -> Caveat | None:
         return None
     text = f"The network between the nodes was not tested; RDMA ports were found on {plural(count, 'node')}."
     return Caveat("Not tested", f"{text} Set gpu_validate_internode to test it.")
+
+
+def trays_without_an_nvlink_test(document: Document) -> list[str]:
+    tested = {name for name, record in records_between_nodes(document).items() if record.get("domains")}
+    trays = (name for name, host in document["hosts"].items() if host["info"] and tray_of(host["info"]["gpus"]))
+    return [name for name in trays if name not in tested]
+
+
+def _untested_nvlink_caveat(document: Document) -> Caveat | None:
+    if not (trays := trays_without_an_nvlink_test(document)):
+        return None
+    text = f"The NVLinks between trays carried no test on {plural(len(trays), 'tray')}."
+    if records_between_nodes(document).keys().isdisjoint(trays):
+        text += " Set gpu_validate_internode to test them."
+    return Caveat("NVLink not tested", text)
 
 
 def _sockets_caveat(document: Document) -> Caveat | None:
@@ -136,6 +152,8 @@ def caveats_of(document: Document) -> Iterator[Caveat]:
     if not run["check_mode"] and (passive := _passive_caveat(document)):
         yield passive
     if untested := _untested_network_caveat(document):
+        yield untested
+    if untested := _untested_nvlink_caveat(document):
         yield untested
     if over_sockets := _sockets_caveat(document):
         yield over_sockets

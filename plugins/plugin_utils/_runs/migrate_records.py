@@ -32,7 +32,7 @@ _NEW_KEYS: dict[str, dict[str, Json]] = {
     "compute": {"gpus": dict.fromkeys(("emulated_units", "wrong_l2"))},
     "stress": {"hot_votes": {"wrong_l2": None}, "gpus": {"hot_replay": None}},
     "internode": {
-        "node": dict.fromkeys(("plugin", "partners_network")),
+        "node": dict.fromkeys(("plugin", "partners_network", "rack", "nvlink")),
         "ports": {"lacks_gpu_direct": None},
         "pairs": {"crossings": None},
         "trials": dict.fromkeys(("gpu_direct", "partner_gpu_direct")),

@@ -144,7 +144,9 @@ def check_was_skipped(record: Record, finding: Finding) -> bool:
         has_same_subject = subject_label(other["subject"]) == subject_label(finding["subject"])
         # A check that was skipped for a group of GPUs was skipped for each of the group's GPUs and links.
         is_about_its_group = finding["subject"]["kind"] in ("gpu", "link") and other["subject"]["kind"] == "group"
-        if (has_same_subject or is_about_its_group) and not matching_finding(other, [finding]):
+        # A check that a tray skipped was skipped for its NVLink domain too.
+        is_about_its_tray = finding["subject"]["kind"] == "domain" and other["subject"]["kind"] == "node"
+        if (has_same_subject or is_about_its_group or is_about_its_tray) and not matching_finding(other, [finding]):
             if other["status"] == "skip" and other["check"] == finding["check"]:
                 return True
             if check and finding["check"] in check.in_place_of:

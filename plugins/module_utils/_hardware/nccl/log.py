@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..._core.units import MIB
 
 SOCKETS = "NET/Socket"
+MULTI_NODE_NVLINK = "P2P/MNNVL"
 _MOST_BYTES = 16 * MIB
 _LONGEST_WARNING = 300
 # Releases before 2.18 write a GPU's bus id in the brackets, and later ones its index.
@@ -22,6 +24,7 @@ class Connection(NamedTuple):
     target_rank: int
     transport: str  # P2P, SHM, or NET/ and the network's name
     gpu_direct: bool
+    multi_node_nvlink: bool = False
 
 
 class NcclLog(NamedTuple):
@@ -31,6 +34,11 @@ class NcclLog(NamedTuple):
     nvls: bool  # NCCL can use NVLink SHARP (NVLS), in which the NVSwitches add up the GPUs' data.
     warnings: list[str]
     nvls_failure: str | None  # CUDA's error, if the switches' multicast memory could not be set up
+    clique_ranks: int  # how many ranks NCCL found to be joined by multi-node NVLink, or 0 if it does not use that
+
+
+def is_a_network(transport: str | None) -> bool:
+    return bool(transport and transport.startswith("NET/"))
 
 
 def log_settings(path: Path) -> dict[str, str]:
@@ -53,7 +61,7 @@ def _nvls_failure(text: str) -> str | None:
 
 def parse_log(text: str) -> NcclLog:
     connections = {
-        Connection(int(source), int(target), transport, "/GDRDMA" in rest)
+        Connection(int(source), int(target), transport, "/GDRDMA" in rest, rest.startswith("/MNNVL"))
         for source, target, transport, rest in _CONNECTION.findall(text)
     }
     listed = " ".join(re.findall(r"NET/\w+ : Using (.*)", text))
@@ -62,9 +70,31 @@ def parse_log(text: str) -> NcclLog:
     chosen = re.search(r"Using network (.+)", text)
     nvls = bool(re.search(r"[1-9]\d* nvls channels", text))
     network = chosen and f"NET/{chosen[1]}"
+    clique = re.search(r"MNNVL 1 cliqueId \w+ cliqueSize (\d{1,9})", text)
     return NcclLog(
-        connections, list(dict.fromkeys(ports)), network, nvls, list(dict.fromkeys(warnings)), _nvls_failure(text)
+        connections,
+        list(dict.fromkeys(ports)),
+        network,
+        nvls,
+        list(dict.fromkeys(warnings)),
+        _nvls_failure(text),
+        int(clique[1]) if clique else 0,
     )
+
+
+def path_between_nodes(logs: Sequence[NcclLog], own_ranks: range, ranks: int) -> str | None:
+    """Return the transport between this node's ranks and all others: a network's if any data took it, or else NVLink.
+
+    Return None if the logs do not show it.
+    """
+    connections = {connection for log in logs for connection in log.connections}
+    outward = [each for each in connections if (each.source_rank in own_ranks) != (each.target_rank in own_ranks)]
+    if networks := sorted(each.transport for each in outward if is_a_network(each.transport)):
+        return networks[0]
+    if outward:
+        return MULTI_NODE_NVLINK if all(each.multi_node_nvlink for each in outward) else None
+    # If the switches add up the data (NVLS), no rank need connect to another.
+    return MULTI_NODE_NVLINK if all(log.clique_ranks == ranks for log in logs) else None
 
 
 def read_log(path: Path) -> NcclLog:

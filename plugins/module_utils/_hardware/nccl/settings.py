@@ -30,6 +30,11 @@ def settings_that_disable_peer_access(settings: Mapping[str, str]) -> list[str]:
     return [name for name, values in off.items() if settings.get(name, "").strip() in values]
 
 
+def settings_that_disable_multi_node_nvlink(settings: Mapping[str, str]) -> list[str]:
+    turned_off = [name for name in ("NCCL_MNNVL_ENABLE", "NCCL_CUMEM_ENABLE") if settings.get(name, "").strip() == "0"]
+    return turned_off + settings_that_disable_peer_access(settings)
+
+
 def named_plugin(settings: Mapping[str, str]) -> str | None:
     """Return the network or plugin that the settings name. Return None for NCCL's built-in networks."""
     name = (settings.get("NCCL_NET") or settings.get("NCCL_NET_PLUGIN") or "").strip()

@@ -10,15 +10,23 @@ from ..._collectives.rendezvous import address_family
 from ..._core.info import GpuInfo
 from ..._core.probe_context import ProbeContext
 from ..._core.problem import INVALID, NO_GPU, Problem
+from ..._core.tray import Tray, rack_of, tray_of
+from ..._hardware import imex
 from ..._hardware.interfaces import default_route_interface, ipv4_addresses
-from ..._hardware.nccl.settings import is_selected, named_plugin, ports_for_jobs, stated_plane
+from ..._hardware.nccl.settings import (
+    is_selected,
+    named_plugin,
+    ports_for_jobs,
+    settings_that_disable_multi_node_nvlink,
+    stated_plane,
+)
 from ..._hardware.pci.links import line_rate_gbs, path_between
 from ..._hardware.pci.sysfs import pci_device
 from ..._hardware.rdma.efa import efa_shares_gbit
 from ..._hardware.rdma.ports import RdmaPort, nearest_gpus
 from ..._rules.ports import is_rdma_port_ignored
 from .record import InternodeParameters
-from .schedule import NetworkDiscovery, Rail
+from .schedule import NetworkDiscovery, NvlinkDiscovery, Rail
 
 _SET_ADDRESS = "Set gpu_validate_internode_address to an address of this node that the other nodes can reach."
 
@@ -72,6 +80,19 @@ def _plane(port: RdmaPort, ports: Sequence[RdmaPort], site: Mapping[str, str]) -
     return port.number if ports_on_card > 1 else None
 
 
+def _nvlink(tray: Tray | None, host_root: str, site: Mapping[str, str]) -> NvlinkDiscovery | None:
+    if not (tray and tray["domain"]):
+        return None
+    # Without these NCCL stops with an error. A scheduler that provides them for each job leaves an idle tray without.
+    lacks_imex = None
+    if imex.is_running(host_root) is False:
+        lacks_imex = "IMEX is not running"
+    elif not imex.has_a_channel(host_root):
+        lacks_imex = "/dev/nvidia-caps-imex-channels has no channel"
+    turned_off_by = settings_that_disable_multi_node_nvlink(site)
+    return {"domain": tray["domain"], "turned_off_by": turned_off_by, "lacks_imex": lacks_imex}
+
+
 def discover(context: ProbeContext[InternodeParameters], site: Mapping[str, str]) -> NetworkDiscovery:
     """Return what the controller needs to plan this node's tests. The NCCL variables in `site` select the ports."""
     host_root, gpus = context.settings.host_root, [gpu for gpu in context.gpus if context.loadable(gpu)]
@@ -101,6 +122,7 @@ def discover(context: ProbeContext[InternodeParameters], site: Mapping[str, str]
         for port in ports
         if port.towards_gpus
     ]
+    tray = tray_of(gpus)
     return {
         "address": listening_address(context.parameters["address"], host_root, site),
         "rails": sorted(rails, key=lambda rail: rail["slot"]),
@@ -108,4 +130,6 @@ def discover(context: ProbeContext[InternodeParameters], site: Mapping[str, str]
         "plugin": named_plugin(site),
         "gpus": addresses,
         "memory_bytes": min(filter(None, (gpu["memory_total_bytes"] for gpu in gpus)), default=None),
+        "rack": rack_of(tray) if tray else None,
+        "nvlink": _nvlink(tray, host_root, site),
     }

@@ -9,11 +9,14 @@ from ..._core.metric import Metric, floors
 from ..._core.panel import Fact, Panel
 from ..._core.record import Bounds
 from ..._core.threshold import Limits, limits_for
+from ..._hardware.nccl.log import is_a_network
 from .checks import GROUP_PERCENT
 from .diagnosis import grade, sound_gbs, summarize, trial_floors
 from .record import (
     Crossing,
+    DomainView,
     GroupView,
+    InternodeDomain,
     InternodeGroup,
     InternodeNode,
     InternodePair,
@@ -53,12 +56,29 @@ def _pair_bounds(pair: InternodePair, _view: PairView, limits: Limits) -> Bounds
 
 
 def _group_bounds(group: InternodeGroup, _view: GroupView, limits: Limits) -> Bounds | None:
+    return _collective_bounds(group, limits)
+
+
+def _collective_bounds(group: InternodeGroup, limits: Limits) -> Bounds | None:
     if not group["typical_gbs"]:
         return None
     share = limits[GROUP_PERCENT] / 100
     if group["nodes"] > _MANY_NODES:
         share /= 2
     return floors(warn=round(group["typical_gbs"] * share, 2), nominal=group["typical_gbs"])
+
+
+def _tray_bounds(domain: InternodeDomain, _view: DomainView, limits: Limits) -> Bounds | None:
+    trials = (trial for pair in domain["pairs"] for trial in pair["trials"])
+    return trial_floors(summarize(max(trials, key=lambda trial: sound_gbs(trial) or 0)), False, limits)
+
+
+def _whole_domain_gbs(domain: InternodeDomain, _view: DomainView) -> float | None:
+    return domain["collective"]["internode_gbs"] if domain["collective"] else None
+
+
+def _whole_domain_bounds(domain: InternodeDomain, _view: DomainView, limits: Limits) -> Bounds | None:
+    return _collective_bounds(domain["collective"], limits) if domain["collective"] else None
 
 
 # These metrics are left out of the fleet-wide search for slow outliers, which would blame both nodes of a slow pair.
@@ -74,9 +94,20 @@ GROUP_RATE: Metric[InternodeParameters, InternodeGroup] = Metric(
 GROUP_LATENCY: Metric[InternodeParameters, InternodeGroup] = Metric(
     "internode_us", "All-reduce latency between nodes", "µs", better="lower", comparable_when=None
 )
+TRAY_RATE: Metric[InternodeParameters, InternodeDomain] = Metric(
+    "nvlink_gbs", "NVLink to other trays", "GB/s", comparable_when=None, bounds=_tray_bounds
+)
+DOMAIN_RATE: Metric[InternodeParameters, InternodeDomain] = Metric(
+    "nvlink_domain_gbs",
+    "All-reduce over the NVLink domain",
+    "GB/s",
+    comparable_when=None,
+    bounds=_whole_domain_bounds,
+    value=_whole_domain_gbs,
+)
 
 
-def _limits_of(view: PairView | PortView) -> Limits:
+def _limits_of(view: PairView | PortView | DomainView) -> Limits:
     return limits_for(view.record["thresholds"], view.record["model_thresholds"], view.node["model"])
 
 
@@ -124,6 +155,18 @@ def group_panels(group: InternodeGroup, _view: GroupView) -> Iterator[Panel]:
     yield Fact("Nodes", group["nodes"])
 
 
+def domain_panels(domain: InternodeDomain, view: DomainView) -> Iterator[Panel]:
+    yield Fact("Trays in the all-reduce", domain["collective"]["nodes"] if domain["collective"] else None)
+    for pair in domain["pairs"]:
+        for trial in pair["trials"]:
+            outcome = _trial_outcome(trial, False, _limits_of(view))
+            yield Fact(f"With {pair['partner']}", "✕ over the network" if is_a_network(trial["transport"]) else outcome)
+
+
+def rack_in(view: NodeView) -> str | None:
+    return view.parameters["rack"] or view.peers[0].get("rack")
+
+
 def node_panels(node: InternodeNode, view: NodeView) -> Iterator[Panel]:
-    yield Fact("Rack", view.parameters["rack"])
+    yield Fact("Rack", rack_in(view))
     yield Fact("Met other nodes at", node["address"])

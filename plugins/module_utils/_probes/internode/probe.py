@@ -14,7 +14,7 @@ from ..._core.untyped import Json
 from ..._hardware.nccl.settings import site_settings
 from . import checks, display, rules
 from .discovery import discover
-from .record import InternodeGroup, InternodeNode, InternodePair, InternodeParameters, InternodePort
+from .record import InternodeDomain, InternodeGroup, InternodeNode, InternodePair, InternodeParameters, InternodePort
 from .retests import tested_again
 from .schedule import SchedulePhase
 from .trials import run_schedule
@@ -125,6 +125,13 @@ INTERNODE: Probe[InternodeParameters] = Probe(
                 rules.judge_group,
                 (display.GROUP_RATE, display.GROUP_LATENCY),
                 display.group_panels,
+            ),
+            Scope(
+                "domain",
+                InternodeDomain,
+                lambda *_: (),
+                (display.TRAY_RATE, display.DOMAIN_RATE),
+                display.domain_panels,
             ),
         ),
         thresholds=checks.THRESHOLDS,

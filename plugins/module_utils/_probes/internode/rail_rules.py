@@ -41,7 +41,7 @@ def subject_of(trial: Trial) -> Subject:
     return {"kind": "port", "id": trial["port"]} if trial["port"] else NODE
 
 
-def _symptom(trial: Trial) -> str:
+def describe_symptom(trial: Trial, links: str = "ports") -> str:
     if trial["wrong_elements"]:
         return f"{plural(trial['wrong_elements'], 'element')} came out wrong"
     if trial["trouble"]:
@@ -50,11 +50,11 @@ def _symptom(trial: Trial) -> str:
     if trial["typical_gbs"]:
         expectations.append(f"like pairs reach {trial['typical_gbs']:,.1f}")
     if trial["nominal_gbs"]:
-        expectations.append(f"the ports can carry {trial['nominal_gbs']:,.1f}")
+        expectations.append(f"the {links} can carry {trial['nominal_gbs']:,.1f}")
     return f"the rate was {trial['gbs']:,.1f} GB/s, where {' and '.join(expectations)}"
 
 
-def _measured_and_limit(graded: GradedTrial, limits: Limits) -> Json:
+def measured_and_limit(graded: GradedTrial, limits: Limits) -> Json:
     trial = graded.trial
     if trial["wrong_elements"]:
         return {"measured": trial["wrong_elements"], "limit": 0}
@@ -64,7 +64,7 @@ def _measured_and_limit(graded: GradedTrial, limits: Limits) -> Json:
     return {"measured": trial["gbs"], "limit": bounds["fail"] if graded.grade == "fail" else bounds["warn"]}
 
 
-def _trial_to_quote(trials: Sequence[GradedTrial]) -> GradedTrial:
+def trial_to_quote(trials: Sequence[GradedTrial]) -> GradedTrial:
     """Choose the trial for a finding's message: one with wrong data, or else the fastest.
 
     The slower trials may have been slowed by the partner.
@@ -96,7 +96,7 @@ def _check_for(trial: Trial) -> Check:
 
 
 def _proven_faults(rails: RailDiagnoses, rail_count: int, rack: str | None, limits: Limits) -> Iterator[Finding]:
-    bad_rails = [_trial_to_quote(rail.proof) for rail in rails.values() if rail.proof]
+    bad_rails = [trial_to_quote(rail.proof) for rail in rails.values() if rail.proof]
     for trials in _one_list_per_finding(bad_rails, rail_count):
         worst = min(trials, key=lambda graded: (not graded.trial["wrong_elements"], graded.grade != "fail"))
         check, rail = _check_for(worst.trial), rails[worst.trial["rail"]]
@@ -104,13 +104,13 @@ def _proven_faults(rails: RailDiagnoses, rail_count: int, rack: str | None, limi
         partners = {graded.pair["partner"] for graded in rail.bad}
         message = (
             f"It did badly with {len(partners)} partners{_on_which_rails(trials, rail_count)}. "
-            f"With {worst.pair['partner']}, which does well with others, {_symptom(worst.trial)}."
+            f"With {worst.pair['partner']}, which does well with others, {describe_symptom(worst.trial)}."
         )
         action = checks.CHECK_THE_NODE if subject == NODE else None
         if rack and all(graded.pair["far"] for graded in rail.proof):
             message += f" No other node of rack {rack} took part, so that rack's uplink may be the cause."
             action = f"Retest with another node of rack {rack}, if it has one. {action or check.action}"
-        yield check.finding(worst.grade, message, subject=subject, action=action, **_measured_and_limit(worst, limits))
+        yield check.finding(worst.grade, message, subject=subject, action=action, **measured_and_limit(worst, limits))
 
 
 def _is_slow_on_all_partners(rail: RailDiagnosis) -> bool:
@@ -120,13 +120,13 @@ def _is_slow_on_all_partners(rail: RailDiagnosis) -> bool:
 
 
 def _undecided_faults(rails: RailDiagnoses, rail_count: int, limits: Limits) -> Iterator[Finding]:
-    bad_rails = [_trial_to_quote(rail.bad) for rail in rails.values() if rail.is_undecided]
+    bad_rails = [trial_to_quote(rail.bad) for rail in rails.values() if rail.is_undecided]
     for trials in _one_list_per_finding(bad_rails, rail_count):
         worst = min(trials, key=lambda graded: graded.grade != "fail")
         trial, partner = worst.trial, worst.pair["partner"]
         status: Status = "error" if worst.grade == "fail" else "warn"
         message = (
-            f"With {partner}{_on_which_rails(trials, rail_count)}, {_symptom(trial)}. "
+            f"With {partner}{_on_which_rails(trials, rail_count)}, {describe_symptom(trial)}. "
             "The rounds cannot tell which of the two is at fault."
         )
         if trial["gpu_direct"] and trial["partner_gpu_direct"] is False:
@@ -136,7 +136,7 @@ def _undecided_faults(rails: RailDiagnoses, rail_count: int, limits: Limits) -> 
         if subject != NODE and _is_slow_on_all_partners(rails[trial["rail"]]):
             message = f"Rail {trial['rail']} is slow with every partner, and between those and their partners too."
             action = "Look at that rail's switches and their settings, and at what its cards have in common."
-        figures = _measured_and_limit(worst, limits)
+        figures = measured_and_limit(worst, limits)
         yield checks.UNDECIDED.finding(status, message, subject=subject, action=action, **figures)
 
 
@@ -253,7 +253,7 @@ def _below_line_rate(rails: RailDiagnoses, without_gpu_direct: set[int | None], 
 # Faults of the path between two nodes.
 
 
-def _trials_that_blame_the_path(rails: RailDiagnoses) -> Iterator[GradedTrial]:
+def trials_that_blame_the_path(rails: RailDiagnoses) -> Iterator[GradedTrial]:
     """Yield the bad trials that are the fault of neither this node nor its partner."""
     for rail in rails.values():
         yield from rail.unexplained_wrong_data
@@ -283,23 +283,23 @@ def _describe_cause(cause: CommonCause) -> str:
 
 def _bad_pair(pair_id: str, trials: list[GradedTrial], limits: Limits) -> Finding:
     subject: Subject = {"kind": "pair", "id": pair_id}
-    quoted = _trial_to_quote(trials)
+    quoted = trial_to_quote(trials)
     numbers = [graded.trial["rail"] for graded in trials if graded.trial["rail"] is not None]
     where = f"On {_name_rails(numbers)}" if numbers else "Between the two,"
-    message = f"{where} {_symptom(quoted.trial)}."
+    message = f"{where} {describe_symptom(quoted.trial)}."
     if quoted.trial["wrong_elements"]:
         message += " The rounds cannot tell whether a node or the path between them is at fault."
         action = "Run these two nodes again with --limit, and read the error counters of the switches between them."
-        return checks.WRONG.fail(message, subject=subject, action=action, **_measured_and_limit(quoted, limits))
+        return checks.WRONG.fail(message, subject=subject, action=action, **measured_and_limit(quoted, limits))
     message += " Both nodes did well with others."
-    return checks.PATH.warn(message, subject=subject, **_measured_and_limit(quoted, limits))
+    return checks.PATH.warn(message, subject=subject, **measured_and_limit(quoted, limits))
 
 
 def judge_paths(rails: RailDiagnoses, rack: str | None, limits: Limits) -> Iterator[Finding]:
     """Report bad paths between nodes: one finding for each shared cause, and one for each other bad pair."""
     causes: dict[str, CommonCause] = {}  # by description
     by_pair: dict[str, list[GradedTrial]] = {}
-    for graded in _trials_that_blame_the_path(rails):
+    for graded in trials_that_blame_the_path(rails):
         cause = graded.trial["common_cause"]
         if not cause or graded.trial["wrong_elements"]:
             by_pair.setdefault(graded.pair["id"], []).append(graded)

@@ -12,7 +12,7 @@ from ..._collectives.definitions import Trouble
 from ..._collectives.options import NcclOptions
 from ..._core.record import JudgedNode, PartEntry, View
 from ..._core.telemetry import MemoryErrorsUnderLoad
-from .schedule import SchedulePhase
+from .schedule import NvlinkDiscovery, SchedulePhase
 
 # A trial (one NCCL measurement) in the short form that records store:
 # [GB/s, nominal GB/s, typical GB/s, wrong elements].
@@ -110,7 +110,24 @@ class InternodeGroup(PartEntry):
     void: str | None  # why the group gave no result, such as that a node died
 
 
+class InternodeDomain(PartEntry):
+    """What a tray measured over NVLink with other trays of its NVLink domain."""
+
+    nvlink_gbs: float | None  # the tray's best rate with any other tray
+    pairs: list[InternodePair]  # each has one trial, of all GPUs of both trays
+    trays_with_same_fault: list[str]  # if this tray did badly: it, and the domain's others with the same symptom
+    collective: InternodeGroup | None  # over all the domain's sound trays
+    collective_fell_back: bool  # Some of that collective's data went over the network.
+
+
+class NvlinkParticipation(NvlinkDiscovery):
+    trays: int  # how many trays of the domain were in the rounds
+    able_trays: int  # how many of those had IMEX, and settings that allow NVLink
+
+
 class InternodeNode(JudgedNode):
+    rack: str | None  # the rack that the user names, or else the hardware
+    nvlink: NvlinkParticipation | None  # None unless the node is a tray in an NVLink domain
     address: str | None  # where the node listened
     ports_left_out: list[str] | None  # the node's RDMA ports, if NCCL_IB_HCA selects none of them
     plugin: str | None  # the network or the plugin that the site's settings name for NCCL
@@ -123,4 +140,5 @@ class InternodeNode(JudgedNode):
 NodeView = View[InternodeParameters, InternodeNode]
 PortView = View[InternodeParameters, InternodePort]
 PairView = View[InternodeParameters, InternodePair]
+DomainView = View[InternodeParameters, InternodeDomain]
 GroupView = View[InternodeParameters, InternodeGroup]

@@ -7,7 +7,9 @@ from typing import cast
 from ..._core.finding import Finding
 from ..._core.record import Record
 from ..._core.threshold import limits_for
+from . import nvlink_checks
 from .diagnosis import diagnose_rails, is_finished, summarize, trial_floors
+from .nvlink_rules import diagnose_tray, domain_of
 from .record import InternodeGroup, InternodeNode, InternodePair
 
 # A retest of a group counts if it has this share of the earlier number of nodes, as faulty nodes may have been removed.
@@ -59,7 +61,32 @@ def _tested_ports(record: Record) -> set[str]:
     return {port["id"] for port in record.get("ports", ()) if port["tested"]}
 
 
+def _nvlink_ran_again(newer: Record, older: Record) -> bool:
+    """Return whether the tray has done well over NVLink, in tests that match those in which it did badly."""
+    now, before = domain_of(newer), domain_of(older)
+    if not now or newer["node"]["problem"]:
+        return False
+    if not before:
+        return True
+    limits = limits_for(older["thresholds"], older["model_thresholds"], older["node"]["model"])
+    tray = diagnose_tray(before["pairs"], limits)
+    floor = min((trial_floors(summarize(bad.trial), False, limits)["warn"] or 0 for bad in tray.bad), default=0)
+    if not now["nvlink_gbs"] or now["nvlink_gbs"] < floor:
+        return False
+    trays_now = now["collective"]["nodes"] if now["collective"] and now["collective"]["internode_gbs"] else 0
+    if before["collective"] and trays_now < _LEAST_SHARE_OF_A_GROUP * before["collective"]["nodes"]:
+        return False
+    # Wrong data for which neither tray was blamed takes the same two trays again, or all the domain's trays together.
+    partners = {pair["partner"] for pair in now["pairs"] if is_finished(pair)}
+    nvlink = cast(InternodeNode, older["node"])["nvlink"]
+    if nvlink and trays_now >= nvlink["able_trays"]:
+        return True
+    return all(bad.pair["partner"] in partners for bad in tray.unexplained_wrong_data)
+
+
 def tested_again(newer: Record, older: Record, finding: Finding) -> bool:
+    if finding["check"] in nvlink_checks.FAULTS:
+        return _nvlink_ran_again(newer, older)
     kind, subject_id = finding["subject"]["kind"], finding["subject"]["id"]
     if kind == "group":
         return _group_ran_again(newer, older, subject_id)

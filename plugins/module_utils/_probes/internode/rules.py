@@ -12,9 +12,9 @@ from ..._core.threshold import Limits
 from ..._core.units import plural
 from ..._rules.ports import port_errors
 from ..._rules.shared_rules import memory_errors_under_load
-from . import checks
+from . import checks, display
 from .diagnosis import RailDiagnoses, diagnose_rails, is_finished, pair_showing_unreachable
-from .display import GROUP_RATE
+from .nvlink_rules import judge_nvlink
 from .rail_rules import judge_paths, judge_rails, subject_of
 from .record import Crossing, GroupView, InternodeGroup, InternodeNode, InternodePair, InternodePort, NodeView, PortView
 
@@ -28,7 +28,7 @@ def judge_node(node: InternodeNode, view: NodeView, limits: Limits) -> Iterator[
         return
     pairs = cast("list[InternodePair]", view.record.get("pairs", []))
     ports = cast("list[InternodePort]", view.record.get("ports", []))
-    rails, rack = diagnose_rails(pairs, bool(node["rack_mates"]), limits), view.parameters["rack"]
+    rails, rack = diagnose_rails(pairs, bool(node["rack_mates"]), limits), display.rack_in(view)
     findings = [
         *judge_rails(rails, ports, rack, limits),
         *_judge_transport(node, ports, pairs),
@@ -43,6 +43,8 @@ def judge_node(node: InternodeNode, view: NodeView, limits: Limits) -> Iterator[
     has_problem = node["problem"] and node["problem"]["check"] != NO_NCCL.name
     if not (is_unfit or has_problem):
         yield _not_tested(node, pairs, view)
+    if (nvlink := node.get("nvlink")) and not has_problem:
+        yield from judge_nvlink(nvlink, view.record, any(map(is_finished, pairs)), limits)
     trials = [trial for pair in pairs for trial in pair["trials"]]
     crossings = [crossing for pair in pairs for crossing in pair["crossings"] or ()]
     if not all(trial["self_check"] for trial in trials) or not all(crossing["self_check"] for crossing in crossings):
@@ -73,7 +75,7 @@ def judge_group(group: InternodeGroup, view: GroupView, _limits: Limits) -> Iter
         yield checks.GROUP.warn(f"{what} did not finish. {group['void']}", action="Mend that node, and run again.")
     elif group["trouble"]:
         yield checks.GROUP.warn(f"{what} did not finish, though their pairs did. {group['trouble']['message']}")
-    elif (reading := GROUP_RATE.read(group, view)) and reading.crossed:
+    elif (reading := display.GROUP_RATE.read(group, view)) and reading.crossed:
         message = f"{what} reaches {reading.value:,.1f} GB/s, though their pairs reach {reading.nominal:,.1f}."
         yield checks.GROUP.warn(message, measured=reading.value, limit=reading.warn)
 

@@ -12,7 +12,9 @@ from ..._hardware.rdma.counters import PortLoad
 
 # The kinds of trial (one NCCL measurement). Two nodes test one rail alone ("rail"), all rails at once ("together"), or
 # one node's rail against a different rail of the other ("crossing"). Many nodes test all rails at once ("group").
-TrialKind = Literal["rail", "together", "crossing", "group"]
+# Over NVLink, two trays of a rack run together ("trays"), and then all trays of an NVLink domain ("domain").
+TrialKind = Literal["rail", "together", "crossing", "group", "trays", "domain"]
+OVER_NVLINK: tuple[TrialKind, ...] = ("trays", "domain")
 
 
 class Rail(TypedDict):
@@ -29,6 +31,14 @@ class Rail(TypedDict):
     gpu_link_gbs: float | None  # what the GPU's PCIe link can carry
 
 
+class NvlinkDiscovery(TypedDict):
+    """A tray's NVLink domain, and what keeps NCCL from using it."""
+
+    domain: str
+    turned_off_by: list[str]  # the names of the site's NCCL variables that turn multi-node NVLink off
+    lacks_imex: str | None  # what the tray lacks: IMEX itself, or a channel
+
+
 class NetworkDiscovery(TypedDict):
     """What the controller must know about a node to plan its network tests."""
 
@@ -38,6 +48,8 @@ class NetworkDiscovery(TypedDict):
     plugin: str | None  # the network or the plugin that the site's settings name for NCCL
     gpus: list[str]
     memory_bytes: int | None  # the memory of the GPU that has the least
+    rack: str | None  # as the hardware names it
+    nvlink: NvlinkDiscovery | None  # None unless the node is a tray in an NVLink domain
 
 
 class RankAssignment(MultiNodeRanks):

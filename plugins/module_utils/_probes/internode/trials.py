@@ -10,16 +10,17 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..._collectives.definitions import PORT_COLLECTIVES
+from ..._collectives.definitions import PORT_COLLECTIVES, Trouble
 from ..._collectives.teams import Team, TeamResult, TeamRunner
 from ..._core.probe_context import ProbeContext
 from ..._core.problem import CANCELLED, Problem, SavedProblem
 from ..._hardware.interfaces import ipv4_addresses
+from ..._hardware.nccl.log import is_a_network, path_between_nodes
 from ..._hardware.nccl.settings import ONLY_THE_NETWORK, settings_for_ports
 from ..._hardware.rdma.counters import PortLoad, PortWatch
 from ..._hardware.rdma.ports import RdmaPort, rdma_ports
 from .record import InternodeParameters
-from .schedule import RankAssignment, SchedulePhase, ScheduleResults, TrialResult
+from .schedule import OVER_NVLINK, RankAssignment, SchedulePhase, ScheduleResults, TrialResult
 
 RANK_START_UP_S = 60.0
 # A phase has four steps, each with its own step_timeout: meeting the other nodes, connecting, and two collectives.
@@ -38,6 +39,10 @@ def _network_settings(assignment: RankAssignment, ports: list[RdmaPort], site: M
 
 
 def _trial_settings(assignment: RankAssignment, ports: list[RdmaPort], site: Mapping[str, str]) -> dict[str, str]:
+    if assignment["kind"] in OVER_NVLINK:
+        # NCCL chooses NVLink itself, as it would for a job. It gets only sockets to fall back to, so that a bad RDMA
+        # port cannot spoil the trial. A pair's rate is compared with its links', which takes the ring algorithm.
+        return {"NCCL_NET": "Socket", **({"NCCL_ALGO": "Ring"} if assignment["kind"] == "trays" else {})}
     # Turn multi-node NVLink off. Where it exists, as in a GB200 rack, NCCL would use it and bypass the network.
     settings = {"NCCL_MNNVL_ENABLE": "0", **_network_settings(assignment, ports, site)}
     if assignment["kind"] in ("rail", "crossing"):
@@ -69,6 +74,14 @@ def _trial_result(runner: TeamRunner, result: TeamResult, loads: dict[str, PortL
         "sent_bytes": result.reports[0].get("sent_bytes", 0),
         "loads": loads,
     }
+
+
+def with_the_path_taken(result: TrialResult, transport: str | None) -> TrialResult:
+    """Return the result of a trial over NVLink. It has failed if its data went over the network."""
+    if not is_a_network(transport):
+        return {**result, "transport": transport}
+    trouble: Trouble = {"kind": "error", "message": "NCCL fell back to the network."}
+    return {**result, "transport": transport, "gbs": None, "latency_us": None, "trouble": trouble}
 
 
 def _interface_settings(address: str | None, site: Mapping[str, str]) -> dict[str, str]:
@@ -117,10 +130,14 @@ class _PhaseRunner:
         watch = PortWatch([self._ports[port] for assignment in assignments for port in assignment["ports"]])
         results = self.teams.run(teams)
         loads = watch.result()
-        return {
-            assignment["trial"]: _trial_result(self.teams, result, {port: loads[port] for port in assignment["ports"]})
-            for assignment, result in zip(assignments, results)
-        }
+        by_trial = {}
+        for assignment, result in zip(assignments, results):
+            trial = _trial_result(self.teams, result, {port: loads[port] for port in assignment["ports"]})
+            if assignment["kind"] in OVER_NVLINK:
+                own_ranks = range(assignment["first_rank"], assignment["first_rank"] + len(assignment["gpus"]))
+                trial = with_the_path_taken(trial, path_between_nodes(result.logs, own_ranks, assignment["ranks"]))
+            by_trial[assignment["trial"]] = trial
+        return by_trial
 
 
 def _first_gpu_problem(runner: TeamRunner) -> SavedProblem | None:

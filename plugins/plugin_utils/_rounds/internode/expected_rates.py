@@ -62,7 +62,8 @@ def comparison_keys(trial: PlannedTrial, members: Sequence[RoundsNode]) -> Compa
     size_bytes = min(node.parameters["size_bytes"] for node in members)
     gpu_models = frozenset(node.model for node in members)
     rails = [node.rails[number] for node in members for number in trial.rails]
-    conditions = members[0].group, size_bytes, gpu_models, frozenset((r["fabric"], r["rate_gbit"]) for r in rails)
+    group = None if trial.over_nvlink else members[0].group  # An NVLink domain is compared with the others too.
+    conditions = group, size_bytes, gpu_models, frozenset((r["fabric"], r["rate_gbit"]) for r in rails)
     return ComparisonKeys((conditions, len(trial.rails), *sorted(map(hardware_of, members))), (conditions, trial.rail))
 
 

@@ -45,7 +45,7 @@ def measurements_by_host(test: NetworkTest) -> dict[str, Measurements]:
     groups: dict[str, list[InternodeGroup]] = {name: [] for name in statuses}
     for pairing in test.pairings:
         if pairing["group_label"]:
-            for host, entry in _group_entries(pairing, test, statuses):
+            for host, entry in group_entries(pairing, test, statuses):
                 groups[host].append(entry)
 
     by_host = {}
@@ -56,6 +56,7 @@ def measurements_by_host(test: NetworkTest) -> dict[str, Measurements]:
                 pair["crossings"] = list(_crossings(name, pair, pairings[pair["id"]], test))
         ports = list(_port_entries(status, test, lacking_gpu_direct[name]))
         node_keys = {
+            "rack": node.rack,
             "address": node.discovery["address"],
             "ports_left_out": node.discovery["ports_left_out"],
             "plugin": node.discovery["plugin"],
@@ -96,7 +97,7 @@ def _mean_if_complete(values: list[float | None]) -> float | None:
     return round(statistics.fmean(filter(None, values)), 2) if all(values) else None
 
 
-def _group_entries(
+def group_entries(
     pairing: NetworkPairing, test: NetworkTest, statuses: Mapping[str, NodeStatus]
 ) -> Iterator[tuple[str, InternodeGroup]]:
     """For an all-reduce over a group of nodes, yield each host that stayed to the end, with its entry."""

@@ -35,7 +35,7 @@ class RoundsNode:
 
     @property
     def rack(self) -> str | None:
-        return self.parameters["rack"]
+        return self.parameters["rack"] or self.discovery["rack"]
 
     @property
     def gpu_count(self) -> int:
@@ -94,6 +94,7 @@ class NetworkPairing(Pairing):
     round: int
     far: bool  # The two nodes are in different racks or, without racks, far apart in the inventory.
     group_label: str | None  # such as "rack a1". None for a pair.
+    over_nvlink: bool  # The nodes are trays of one NVLink domain, and test that in place of the network.
 
 
 class PlannedTrial(NamedTuple):
@@ -104,6 +105,7 @@ class PlannedTrial(NamedTuple):
     rails: list[int]  # the rails that the trial uses. Empty if the nodes have none in common.
     listener: int  # the index in the pairing's hosts of the node that listens on a TCP port for the others
     crosses_to: int | None = None  # In a trial from one rail to another (a crossing), the second host uses this rail.
+    over_nvlink: bool = False
 
     def rails_of(self, host_index: int) -> list[int]:
         return [self.crosses_to] if host_index > 0 and self.crosses_to is not None else self.rails
@@ -120,6 +122,8 @@ def _common_rails(members: Sequence[RoundsNode]) -> list[int]:
 
 def planned_trials(pairing: NetworkPairing, nodes: Mapping[str, RoundsNode]) -> list[PlannedTrial]:
     """Return a trial for each single rail, then one of all main rails together. A group of nodes gets only the last."""
+    if pairing["over_nvlink"]:
+        return [PlannedTrial(f"{pairing['id']}/all", None, [], listener=0, over_nvlink=True)]
     members = [nodes[name] for name in pairing["hosts"]]
     common = _common_rails(members)
     trials = []
@@ -137,7 +141,7 @@ def planned_crossings(pairing: NetworkPairing, nodes: Mapping[str, RoundsNode]) 
     Both rails are in the same plane, since a fabric may have several planes with no route between them.
     """
     members = [nodes[name] for name in pairing["hosts"]]
-    if pairing["group_label"] or not all(node.parameters["cross_rails"] for node in members):
+    if pairing["group_label"] or pairing["over_nvlink"] or not all(node.parameters["cross_rails"] for node in members):
         return []
     *single_rails, all_rails = planned_trials(pairing, nodes)
     by_plane: dict[tuple[int | None, ...], list[int]] = defaultdict(list)
@@ -170,6 +174,7 @@ class NetworkTest:
     results: dict[str, dict[str, TrialResult]] = field(default_factory=lambda: defaultdict(dict))
     memory_errors: dict[str, dict[str, MemoryErrorsUnderLoad]] = field(default_factory=lambda: defaultdict(dict))
     lost: dict[str, SavedProblem] = field(default_factory=dict)  # the hosts that dropped out, and why
+    over_nvlink: bool = False  # This is the test of NVLink between trays; see trays.py.
 
     def result(self, host: str, trial: PlannedTrial) -> TrialResult | None:
         return self.results[host].get(trial.id)

@@ -127,15 +127,27 @@ def _retest_pairs(statuses: list[NodeStatus], is_last_retest: bool) -> Iterator[
                 yield status.node, partner.node
 
 
+def _id_suffix(test: NetworkTest) -> str:
+    """The same nodes may meet on the network and over NVLink, and each pairing needs an id of its own."""
+    return " over NVLink" if test.over_nvlink else ""
+
+
 def _as_pairings(pairs: Sequence[_Pair], round_number: int, test: NetworkTest) -> list[NetworkPairing]:
     earlier_ids = {pairing["id"] for pairing in test.pairings}
 
     def pairing(one: RoundsNode, other: RoundsNode) -> NetworkPairing:
-        pair_id = " + ".join(sorted((one.name, other.name)))
+        pair_id = " + ".join(sorted((one.name, other.name))) + _id_suffix(test)
         if pair_id in earlier_ids:
             pair_id += f" (round {round_number})"
         far = one.rack != other.rack if one.rack or other.rack else round_number == _FAR_ROUND
-        return {"id": pair_id, "round": round_number, "hosts": [one.name, other.name], "far": far, "group_label": None}
+        return {
+            "id": pair_id,
+            "round": round_number,
+            "hosts": [one.name, other.name],
+            "far": far,
+            "group_label": None,
+            "over_nvlink": test.over_nvlink,
+        }
 
     return [pairing(*pair) for pair in pairs]
 
@@ -146,7 +158,7 @@ def _split_evenly(nodes: list[RoundsNode], batch_size: int) -> list[list[RoundsN
     return [nodes[len(nodes) * index // count : len(nodes) * (index + 1) // count] for index in range(count)]
 
 
-def _group_pairings(statuses: list[NodeStatus], batch_size: int) -> Iterator[NetworkPairing]:
+def _group_pairings(statuses: list[NodeStatus], batch_size: int, test: NetworkTest) -> Iterator[NetworkPairing]:
     """Yield the groups of sound nodes for the large all-reduces: one for each rack, and then one of all nodes.
 
     Nodes of different hardware go into separate groups, as they would in a user's job.
@@ -167,11 +179,12 @@ def _group_pairings(statuses: list[NodeStatus], batch_size: int) -> Iterator[Net
         if len(nodes) > 1:
             hosts = [node.name for node in _in_rack_order(nodes)]
             yield {
-                "id": f"{label} ({index})",
+                "id": f"{label} ({index}){_id_suffix(test)}",
                 "round": round_number,
                 "hosts": hosts,
                 "far": False,
                 "group_label": label,
+                "over_nvlink": test.over_nvlink,
             }
 
 
@@ -188,7 +201,7 @@ def next_pairings(test: NetworkTest, stage: int, batch_size: int = 0) -> list[Ne
         return _as_pairings(near, _NEAR_ROUND, test) + _as_pairings(far, _FAR_ROUND, test)
     statuses = statuses_by_host(test)
     if stage == STAGES:
-        return list(_group_pairings(list(statuses.values()), batch_size))
+        return list(_group_pairings(list(statuses.values()), batch_size, test))
     round_number = FIRST_RETEST_ROUND if stage == 2 else _LAST_RETEST_ROUND
     pairs: list[_Pair] = []
     for group in groups:

@@ -112,6 +112,9 @@ def _pair_outcome(pairing: NetworkPairing, trials: list[PlannedTrial], test: Net
     any_connected = any(all(result["connected"] for result in run.results) for run in runs)
 
     def nodes_met(run: _TrialRun) -> bool:
+        # Over NVLink, NCCL's set-up is part of the test: it shares memory between the trays.
+        if run.plan.over_nvlink:
+            return all(result["met"] for result in run.results)
         return all(result["met"] if any_connected else result["connected"] for result in run.results)
 
     met, unmet = [run for run in runs if nodes_met(run)], [run for run in runs if not nodes_met(run)]
@@ -135,6 +138,8 @@ def _rate_is_judged(run: _TrialRun, members: Sequence[RoundsNode]) -> bool:
 def _nominal_gbs(run: _TrialRun, members: Sequence[RoundsNode]) -> float | None:
     """Return the ports' capacity in GB/s, or the rate of the links between a node's own GPUs if that is lower."""
     in_node_rates = filter(None, (result["in_node_gbs"] for result in run.results))
+    if run.plan.over_nvlink:  # The trays are joined by the same links as each tray's own GPUs.
+        return min(in_node_rates, default=None)
     return min([capacity_gbs(run.plan.rails, members), *in_node_rates]) or None
 
 

@@ -19,6 +19,7 @@ from .measurements import measurements_by_host
 from .network_test import NetworkPairing, NetworkTest, RoundsNode, number_the_rails
 from .next_pairings import next_pairings
 from .schedules import schedules_by_host
+from .trays import nvlink_test, with_nvlink_results
 
 _TYPICAL_PHASE_S = 8.0
 
@@ -44,7 +45,8 @@ class InternodePlanner:
     probe: ClassVar[Probe[Any]] = INTERNODE
 
     def __init__(self, nodes: dict[str, NodeResults], pairings: list[NetworkPairing]) -> None:
-        test = NetworkTest(number_the_rails([_node(name, node.discovery) for name, node in nodes.items()]), pairings)
+        test = NetworkTest(number_the_rails([_node(name, node.discovery) for name, node in nodes.items()]))
+        test.pairings = [pairing for pairing in pairings if not pairing["over_nvlink"]]
         for name, node in nodes.items():
             if node.problem:
                 test.lost[name] = node.problem
@@ -53,13 +55,14 @@ class InternodePlanner:
                     test.results[name].update(results["trials"])
                     test.memory_errors[name].update(results["ecc"])
         self._test = test
+        self._nvlink = nvlink_test(test, [pairing for pairing in pairings if pairing["over_nvlink"]])
 
     def next_pairings(self, stage: int, batch_size: int) -> list[NetworkPairing]:
-        return next_pairings(self._test, stage, batch_size)
+        return next_pairings(self._test, stage, batch_size) + next_pairings(self._nvlink, stage, batch_size)
 
     def assignments(self, batch: list[NetworkPairing], launch_s: float) -> dict[str, NodeAssignment]:
         schedules = schedules_by_host(batch, self._test.nodes, secrets.token_hex(16))
         return {host: _assignment(self._test.nodes[host], schedule, launch_s) for host, schedule in schedules.items()}
 
     def measurements(self) -> dict[str, Measurements]:
-        return measurements_by_host(self._test)
+        return with_nvlink_results(measurements_by_host(self._test), self._test, self._nvlink)

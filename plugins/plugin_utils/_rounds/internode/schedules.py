@@ -46,6 +46,8 @@ def _in_phases(trials: list[PlannedTrial], members: Sequence[RoundsNode]) -> lis
 
 
 def _kind(trial: PlannedTrial, is_group: bool) -> TrialKind:
+    if trial.over_nvlink:
+        return "domain" if is_group else "trays"
     if trial.rail is None:
         return "group" if is_group else "together"
     return "rail" if trial.crosses_to is None else "crossing"

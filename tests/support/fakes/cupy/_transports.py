@@ -45,6 +45,26 @@ def _plugin():
     return plugin if named in (None, plugin) else None
 
 
+def _domain(spec):
+    """Return the NVLink domain in which NCCL may reach other nodes, or None."""
+    fabric = spec["nvml"].get("nvmlDeviceGetGpuFabricInfoV", {}).get("value") or {}
+    is_off = "0" in (os.environ.get("NCCL_MNNVL_ENABLE"), os.environ.get("NCCL_CUMEM_ENABLE")) or _is_off("P2P")
+    if is_off or PLANTED.get("no_mnnvl") or fabric.get("state") != 3 or not any(fabric.get("clusterUuid", ())):
+        return None
+    return f"{bytes(fabric['clusterUuid']).hex()}.{fabric['cliqueId']}"
+
+
+def settle_domains(members):
+    """NCCL uses NVLink between nodes only if every rank can, and there are several nodes."""
+    if len({member["host"] for member in members}) < 2 or not all(member["domain"] for member in members):
+        return [member | {"domain": None} for member in members]
+    return members
+
+
+def _joined_by_nvlink(source, target):
+    return source["host"] != target["host"] and source["domain"] and source["domain"] == target["domain"]
+
+
 def describe(spec):
     """Return what a rank tells the other ranks about itself when it joins."""
     ports = [] if PLANTED.get("no_rdma_library") else list(_ports())
@@ -52,6 +72,7 @@ def describe(spec):
         "host": os.environ.get("NCCL_HOSTID") or str(ROOT),
         "node": ROOT.name,
         "address": spec["address"],
+        "domain": _domain(spec),
         "nvlink_gbs": _nvlink_gbs(spec),
         "ports": ports[:1] if PLANTED.get("ignores_hca") else ports,
         "plugin": _plugin(),
@@ -60,10 +81,13 @@ def describe(spec):
         "off": [name for name in ("P2P", "SHM") if _is_off(name)],
         "planted": PLANTED.get("gpus", {}).get(spec["address"], {}),
         "planted_on_the_network": PLANTED.get("network", {}),
+        "planted_between_trays": PLANTED.get("between_trays", {}),
     }
 
 
 def transport(source, target):
+    if _joined_by_nvlink(source, target):
+        return "P2P"
     if source["host"] == target["host"]:
         if not ("P2P" in source["off"] or source["planted"].get("no_p2p") or target["planted"].get("no_p2p")):
             return "P2P"
@@ -89,6 +113,8 @@ def _faults(members):
     """Return the faults on every part that these ranks use. A fault with the key "with" needs that GPU or node too."""
     present = {member[key] for member in members for key in ("address", "node")}
     faults = [member["planted"] for member in members]
+    if any(_joined_by_nvlink(members[0], other) for other in members):
+        faults += [member["planted_between_trays"] for member in members]
     if uses_the_network(members):
         faults += [each for member in members for each in (member["planted_on_the_network"], *member["ports"])]
         if _crosses_rails(members):
@@ -147,12 +173,15 @@ def log_lines(members, rank):
     listed = "".join(f" [{place}]{port['name']}/IB" for place, port in enumerate(own["ports"]) if not port["efa"])
     yield f"INFO NET/IB : Using{listed} [RO]; OOB lo:127.0.0.1<0>" if listed else "INFO NET/IB : No device found."
     yield f"INFO Using network {network_of(own)}"
+    if own["domain"]:
+        clique = [member for member in members if member["domain"] == own["domain"]]
+        yield f"INFO MNNVL 1 cliqueId 7ffe cliqueSize {len(clique)} cliqueRank {clique.index(own)}"
     for peer, other in enumerate(members):
         ends, way = f"{rank}[{rank}] -> {peer}[{peer}]", transport(own, other)
         if peer == rank:
             continue
         if way == "P2P":
-            yield f"INFO Channel 00/0 : {ends} via P2P/CUMEM"
+            yield f"INFO Channel 00/0 : {ends} via P2P/{'MNNVL' if own['domain'] else 'CUMEM'}"
         elif way == "SHM":
             yield f"INFO Channel 00 : {ends} via SHM/direct/direct"
         else:

@@ -3,7 +3,7 @@
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.interfaces import default_route_interface
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nccl.log import parse_log
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nccl.log import parse_log, path_between_nodes
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nccl.settings import is_selected, site_settings
 
 
@@ -20,7 +20,26 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.nccl.sett
     ],
 )
 def test_each_transport_is_read(line, connection):
-    assert parse_log(f"node:1:2 [0] NCCL INFO {line}\n").connections == {connection}
+    assert parse_log(f"node:1:2 [0] NCCL INFO {line}\n").connections == {(*connection, False)}
+
+
+CLIQUE = "MNNVL 1 cliqueId 7ffe cliqueSize 8 cliqueRank 3 nvlDomainSize 8"
+INSIDE, OUTWARD = "Channel 00/0 : 2[2] -> 3[3] via P2P/MNNVL", "Channel 00/0 : 3[3] -> 4[0] via P2P/MNNVL"
+
+
+@pytest.mark.parametrize(
+    ("lines", "path"),
+    [
+        ([CLIQUE, INSIDE, OUTWARD], "P2P/MNNVL"),
+        ([CLIQUE], "P2P/MNNVL"),
+        ([CLIQUE, OUTWARD, "Channel 01/0 : 7[3] -> 0[0] [receive] via NET/Socket/0"], "NET/Socket"),
+        ([CLIQUE.replace("Size 8", "Size 4"), INSIDE], None),
+        (["comm 0x55 rank 3 nRanks 8 nNodes 2 localRanks 4 localRank 3 MNNVL 0"], None),
+    ],
+)
+def test_the_path_between_nodes_is_read(lines, path):
+    log = parse_log("".join(f"node:1:2 [0] NCCL INFO {line}\n" for line in lines))
+    assert path_between_nodes([log], range(4), 8) == path
 
 
 def test_ports_the_network_and_warnings_are_read():

@@ -64,7 +64,7 @@ class NcclCommunicator:
         self._error, self._calls, self._stream = None, 0, None
         try:
             self._line = _hub.Line(int.from_bytes(commId, "little"))
-            self._members = self._exchange(_transports.describe(self._device.spec))
+            self._members = _transports.settle_domains(self._exchange(_transports.describe(self._device.spec)))
         except _hub.PeerIsGone:
             raise NcclError(6) from None
         if [member["rank"] for member in self._members] != list(range(ndev)):
