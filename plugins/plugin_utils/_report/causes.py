@@ -47,7 +47,11 @@ class Cause:
     @cached_property
     def subject_counts(self) -> Counter[Kind]:
         """How many GPUs, ports and other parts the findings name."""
-        subjects = {(found["subject"]["kind"], host, found["subject"]["id"]) for host, found in self.findings}
+        subjects = {
+            # A domain is the same one on all its trays.
+            (found["subject"]["kind"], None if found["subject"]["kind"] == "domain" else host, found["subject"]["id"])
+            for host, found in self.findings
+        }
         return Counter(sorted(kind for kind, _host, subject_id in subjects if subject_id))
 
     @cached_property

@@ -104,7 +104,8 @@ def _cause_lines(cause: Cause) -> Iterator[str]:
         hosts = {host for host, _ in findings}
         named = [part_of(finding["subject"]) for _, finding in findings if finding["subject"]["id"]]
         where = ""
-        if len(named) == 1:
+        is_one_domain = bool(named) and all(each["kind"] == "domain" and each == named[0] for each in named)
+        if len(named) == 1 or is_one_domain:
             where = f" {subject_label(named[0])}"
         elif named:
             where = f" ({plural(len(named), kind_noun(named[0]['kind']))})"

@@ -31,4 +31,5 @@ def render_retest(report: Report) -> str:
     names = hosts_to_retest(report.document)
     statuses = {name: record["status"] for name, record in records_between_nodes(report.document).items()}
     partners = partners_for(set(names), report.partners.locations, statuses)
-    return "".join(pattern_for(name, in_a_file=True) + "\n" for name in sorted([*names, *partners])) or _NO_HOSTS
+    partners += [tray for name in names if name in statuses for tray in report.partners.whole_domain_for(name)]
+    return "".join(pattern_for(name, in_a_file=True) + "\n" for name in sorted({*names, *partners})) or _NO_HOSTS

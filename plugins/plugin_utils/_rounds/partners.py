@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from ...module_utils._core.finding import UNFIT
+from ...module_utils._core.finding import UNFIT, makes_unfit
 from ...module_utils._core.input import parse_label
 from ...module_utils._probes.catalog import PROBES
 from .._runs.run import Host, Run, Verdict
@@ -79,6 +79,16 @@ class Partners:
         best_first = sorted(candidates, key=lambda name: verdicts[name]["status"] != "pass")
         self._fit = _NodesByLocation((name for name in best_first if verdicts[name]["status"] not in UNFIT), candidates)
         self._unfit = _NodesByLocation((name for name in best_first if verdicts[name]["status"] in UNFIT), candidates)
+        self._verdicts = verdicts
+        self._trays: dict[str | None, list[str]] = defaultdict(list)  # by NVLink domain
+        for name in candidates:
+            if tray := run.hosts[name].tray:
+                self._trays[tray["domain"]].append(name)
+
+    def whole_domain_for(self, name: str) -> list[str]:
+        """Return all trays of the host's NVLink domain if that domain has failed, as its retest may take them all."""
+        subjects = (finding["subject"] for finding in self._verdicts[name]["findings"] if makes_unfit(finding))
+        return [tray for subject in subjects if subject["kind"] == "domain" for tray in self._trays[subject["id"]]]
 
     def nearest(self, host: Host, count: int) -> list[str]:
         """Return partners for the host: fit hosts, nearest first, then unfit ones, which may be repaired in time."""

@@ -22,10 +22,11 @@ from .versions import PartVersions, RateChange, Versions
 
 
 class _Position(TypedDict, total=False):
-    """Where a GPU sits in the chassis, if the node can tell. A GPU that has fallen off the bus has neither key."""
+    """Where a GPU sits in the chassis, if the node can tell. A GPU that has fallen off the bus has none of these."""
 
     slot: str
     module_id: int
+    rack_position: str  # of its tray in an NVLink rack
 
 
 class Part(_Position):

@@ -12,6 +12,7 @@ from ...module_utils._core.event_order import JOURNAL
 from ...module_utils._core.info import GUEST_MODES, GpuInfo
 from ...module_utils._core.record import Record, entries_of, is_cpu
 from ...module_utils._core.subject import Subject, gpu_subject
+from ...module_utils._core.tray import position_of
 from ...module_utils._hardware.rdma.ports import device_of_port
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.shared_rules import EXPECTED_GPU_COUNT
@@ -74,6 +75,8 @@ def _surveyed_gpu(gpu: GpuInfo) -> Part:
         part["slot"] = slot
     if gpu["module_id"] is not None:
         part["module_id"] = gpu["module_id"]
+    if (tray := gpu.get("tray")) and (position := position_of(tray)):
+        part["rack_position"] = position
     return part
 
 

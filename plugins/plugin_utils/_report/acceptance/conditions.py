@@ -16,6 +16,7 @@ from ....module_utils._rules.shared_rules import SKIPPED
 from ..._state.faults import probe_ran
 from ..._state.thresholds import thresholds_in_force
 from ..report import Report
+from ..summary import trays_without_an_nvlink_test
 from ..text import minute, sentence
 from .wording import by_check, hosts_by_value, statements_of, value_in_words
 
@@ -108,6 +109,8 @@ def _gaps_of_absent_probes(report: Report) -> Iterator[Gap]:
             without_network_test.append(name)
     if without_network_test:
         yield Gap(None, "The network between the nodes: its cables and switches carried no test.", without_network_test)
+    if trays := trays_without_an_nvlink_test(report.document):
+        yield Gap(None, "NVLink between the trays: no test sent data from one tray to another.", trays)
     for probes, hosts in alike.items():
         if len(probes) == len(CHOOSABLE_PROBES) - len(between_nodes):
             yield Gap(None, "Anything: no probe gave a result.", hosts)

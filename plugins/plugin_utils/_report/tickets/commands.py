@@ -115,7 +115,8 @@ def _partners(report: Report, host: Host) -> list[str]:
     names = [name for name in _partners_in_standing_failures(host) if name in report.run.hosts]
     names += [str(name) for pair in pairs if pair["status"] != "pass" and (name := pair.get("partner"))]
     names += report.partners.nearest(host, _MOST_PARTNERS)
-    return list(dict.fromkeys(names))[:_MOST_PARTNERS]
+    partners = list(dict.fromkeys(names))[:_MOST_PARTNERS]
+    return [name for name in dict.fromkeys(partners + report.partners.whole_domain_for(host.name)) if name != host.name]
 
 
 def _missing_partner_notes(host: Host, names: list[str]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from typing import Any
 from ....module_utils._core.finding import UNFIT, Finding, affects_verdict, worst
 from ....module_utils._core.record import Record
 from ....module_utils._core.subject import NODE
+from ....module_utils._core.tray import position_of
 from ....module_utils._core.units import plural
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._rules.controller_checks import DEFERRED, OVERDUE
@@ -121,6 +122,13 @@ def _chassis_serial_or_why_not(saved: Host, known: LastKnown) -> str:
     return "not known (only root can read it, and not all servers tell)"
 
 
+def _tray_fields(saved: Host, known: LastKnown) -> Iterator[Field]:
+    if tray := saved.tray:
+        yield from (("Position", position_of(tray)), ("NVLink domain", tray["domain"] or "none"))
+    elif position := next((gpu["rack_position"] for gpu in known.gpus() if "rack_position" in gpu), None):
+        yield "Position", f"{position} (last known)"
+
+
 def _level_in_words(saved: Host) -> str | None:
     level, turn = saved.plan["level"], saved.plan["turn"]
     return f"{level}, but its load was deferred" if level and turn and turn["deferred"] else level
@@ -136,6 +144,7 @@ def _node_fields(run: RunReport, host: HostReport, saved: Host, known: LastKnown
 
     serial = read("chassis_serial") or _chassis_serial_or_why_not(saved, known)
     yield from (("Host", saved.name), ("Verdict", STATUS_WORDS[host["status"]]), ("Rack", host["rack"]))
+    yield from _tray_fields(saved, known)
     yield from (("Server", read("product")), ("Chassis S/N", serial), ("Board S/N", read("board_serial")))
     yield from (("BIOS", read("bios_version")), ("Kernel", read("kernel")))
     yield "Driver", read("driver_version") or read("kernel_module_version")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import UNREACHABLE, problem
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import decide
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.demands import demanded_faults
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
@@ -141,6 +142,25 @@ def test_imex_down_on_several_trays_is_one_finding_about_the_domain(run, diary, 
     assert findings(diary.as_it_stands()) == findings(hosts)
     assert findings(run(only(rack(passive), "a5"), hosts)) == {}
     assert findings(diary.as_it_stands()) == findings(only(hosts, "a6", "a7"))
+
+
+def test_a_ticket_gives_the_position_also_of_a_tray_that_no_longer_answers(run, diary, passive):
+    def ticket():
+        return " ".join((diary.folder / "latest/tickets/a9.txt").read_text().split())
+
+    run(rack(passive) | {"a9": placed(passive, "a", 9, 7)})
+    assert f"Position: chassis 1823825185597, slot 19, tray 9 NVLink domain: {domain_of('a', 7)}" in ticket()
+    recording = diary.start({"a9": {}})
+    recording.add([{"event": "problem", "host": "a9", "problem": problem(UNREACHABLE, "No route to host.")}])
+    recording.finish(partial=False)
+    assert "Position: chassis 1823825185597, slot 19, tray 9 (last known)" in ticket()
+
+
+def test_a_tray_that_does_not_answer_is_not_laid_on_the_others(run, diary, passive):
+    run(rack(passive))
+    recording = diary.start(without_imex(passive, 5) | {"a5": {}}, **EIGHTEEN)
+    recording.add([{"event": "problem", "host": "a5", "problem": problem(UNREACHABLE, "No route to host.")}])
+    assert list(findings(recording.finish(partial=False)[0]["hosts"])) == ["a5"]
 
 
 def test_a_schedulers_reason_can_name_a_domain():

@@ -136,7 +136,9 @@ def test_the_report_says_once_that_the_links_were_not_tested(diary, passive, run
     assert nvlink_caveats(document) == [
         "The NVLinks between trays carried no test on 6 trays. Set gpu_validate_internode to test them."
     ]
+    assert "NVLink between the trays" in (diary.folder / "latest/acceptance.html").read_text()
     assert nvlink_caveats(run()) == []
+    assert "NVLink between the trays" not in (diary.folder / "latest/acceptance.html").read_text()
 
 
 def test_a_trays_failure_stands_until_it_does_well_over_nvlink(diary, passive, run):
@@ -146,6 +148,16 @@ def test_a_trays_failure_stands_until_it_does_well_over_nvlink(diary, passive, r
     assert findings(run(obstacles=dict.fromkeys(passive, NO_IMEX))["hosts"]) == standing
     assert findings(run(3, trays=dict.fromkeys(passive, 0.5))["hosts"]) == standing
     assert findings(run(3)["hosts"]) == {}
+
+
+def test_the_retest_of_a_domain_has_all_its_trays(diary, run):
+    run(trays={frozenset(["a0", "a1"]): "corrupts"})
+    latest = diary.folder / "latest"
+    assert (latest / "retest.txt").read_text().split() == trays("a", 6)
+    limit = (latest / "tickets/a0.txt").read_text().partition("--limit ")[2].split()[0]
+    assert sorted(limit.split(",")) == trays("a", 6)
+    assert f"a[0-1] domain {A}:" in (latest / "report.txt").read_text()
+    assert findings(run()["hosts"]) == {}
 
 
 def test_a_warning_about_the_domain_outlasts_a_run_that_did_not_test_nvlink(passive, run):
