@@ -2,11 +2,15 @@
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import decide
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.unmet_demands import apply_demands
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet, observation_of
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.summary import caveats_of
-from tests.support import nvl72
+from tests.support import gate, nvl72
 from tests.support.network import findings, simulated
 from tests.support.nvl72_rounds import racks
 from tests.support.probes import checks
+from tests.support.simulated import as_run
 
 A, B = nvl72.domain_of("a"), nvl72.domain_of("b")
 NO_IMEX = {"lacks_imex": "IMEX is not running"}
@@ -169,3 +173,18 @@ def test_a_failure_of_the_whole_domain_takes_the_whole_domain_to_clear(diary, ru
     run(whole_domain="corrupts")
     assert findings(run(3)["hosts"]) == {name: [("history.standing", "fail", A)] for name in trays("a", 3)}
     assert (findings(run()["hosts"]), findings(diary.as_it_stands())) == ({}, {})
+
+
+@pytest.mark.parametrize("faulty", [["a1"], ["a1", "a2", "a4"]])
+def test_without_a_history_the_gate_holds_a_tray_until_it_does_well_over_nvlink(passive, faulty):
+    def hold_after(reason, **faults):
+        records = racks(count=6, **faults).play()
+        run = as_run({name: passive[name] | {"gpu_internode": record} for name, record in records.items()})
+        verdict = judge_fleet(run).verdicts["a1"]
+        decision = decide(verdict | {"check_mode": False, "turn": None}, gate.settings(gpu_gate_require_probes=[]))
+        return apply_demands("a1", decision, reason, lambda _: observation_of(run, run.hosts["a1"], verdict, {})).hold
+
+    reason = hold_after(None, trays=dict.fromkeys(faulty, "corrupts"))
+    assert "internode.nvlink_wrong_results" in reason.must_pass
+    assert hold_after(reason, obstacles=dict.fromkeys(passive, NO_IMEX)).must_pass == reason.must_pass
+    assert hold_after(reason) is None
