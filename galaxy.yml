@@ -8,7 +8,7 @@ authors:
 description: Validate GPU fleets, gate node onboarding and collect GPU facts into inventory.
 license:
   - GPL-3.0-or-later
-tags: [gpu, nvidia, cuda, hpc, infrastructure, monitoring, linux]
+tags: [gpu, nvidia, amd, cuda, hpc, infrastructure, monitoring, linux]
 repository: ""
 build_ignore:
   - .*

@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.trust import first_untrusted_path
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.sysfs import nvidia_gpus
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.pci.sysfs import gpus_on_the_bus
 
 
 def has_gpu() -> bool:
-    """Whether this machine has an NVIDIA GPU, even one with a broken driver or in a sandbox without a PCI bus."""
-    return bool(nvidia_gpus("/")) or any(map(os.path.exists, ("/dev/nvidiactl", "/proc/driver/nvidia/version")))
+    """Whether this machine has a GPU, even one with a broken driver or in a sandbox without a PCI bus."""
+    return bool(gpus_on_the_bus("/")) or any(map(os.path.exists, ("/dev/nvidiactl", "/proc/driver/nvidia/version")))
 
 
 def runtime_path() -> str:

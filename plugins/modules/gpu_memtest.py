@@ -47,7 +47,9 @@ options:
     description: The seed of all random data. A new one is drawn by default; the record has it, to repeat a run.
     type: int
   backend:
-    description: V(auto) is CUDA on NVIDIA GPUs, and OpenCL where there are none or O(platform) or O(device) is given.
+    description:
+      - V(auto) is CUDA on NVIDIA GPUs, and OpenCL where there are none or O(platform) or O(device) is given.
+      - AMD Instinct cards are always tested through OpenCL.
     type: str
     choices: [auto, cuda, opencl]
     default: auto

@@ -37,6 +37,12 @@ options:
     type: bool
     default: false
     version_added: 1.2.0
+  backend:
+    description: With V(auto), NVIDIA's GPUs copy through CUDA. AMD's always copy through OpenCL.
+    type: str
+    choices: [auto, opencl]
+    default: auto
+    version_added: 1.3.0
 """
 
 EXAMPLES = r"""

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from benchmarks.common import isolated
-from tests.support.kernel_checks import differences_from_reference
+from tests.support.kernel_checks import EXPECTED_WRONG_BYTES, differences_from_reference, wrong_bytes_in_opencl_copies
 from tests.support.probes import checks, finding
 
 GIB = 1 << 30
@@ -17,6 +17,12 @@ def test_health_passes(on_card):
     record, gpu = on_card("health")
     assert checks(record) == []
     assert gpu["slowdown_margin_c"] > 0
+
+
+def test_copies_through_opencl_pass_and_a_lost_one_is_noticed(on_card, card):
+    record, gpu = on_card("pcie", backend="opencl")
+    assert (record["status"], gpu["state"], gpu["corrupt_bytes"]) == ("pass", "HEALTHY", 0)
+    assert isolated(wrong_bytes_in_opencl_copies, card["pci_address"]) == EXPECTED_WRONG_BYTES
 
 
 def test_pcie_reads_the_link_and_pageable_is_slower(on_card, card):

@@ -22,10 +22,17 @@ reworded_actions:
   # Outliers are in retest.txt.
   faults:
     /retest.txt: '\neight\n'
+    # AMD's cards are looked for too.
+    /report.json/hosts/no-gpu/findings/0/message: AMD Instinct
+    /report.json/hosts/no-gpu/msg: AMD Instinct
+    /report.json/hosts/no-gpu/probes/health/findings/0/message: AMD Instinct
   retest:
     /retest.txt: '\nslower\n'
   merged:
     /retest.txt: '\nnarrow-guest\n'
+    /report.json/hosts/no-gpu/findings/0/message: AMD Instinct
+    /report.json/hosts/no-gpu/msg: AMD Instinct
+    /report.json/hosts/no-gpu/probes/health/findings/0/message: AMD Instinct
   # A merge keeps the tests that a host had passed, where its later run left them out.
   other-limits:
     /report.json/fleet/groups/*: has 4

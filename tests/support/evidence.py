@@ -37,6 +37,15 @@ def fit_tools(node, smi=f"echo '{SMI_OUTPUT}'", bug_report="", driver_root="."):
     _install(node, "usr/sbin/lspci", _LSPCI + "echo '3D controller [0302]'")
 
 
+def fit_amd_smi(node):
+    """`amd-smi metric` with no option reads the file that a read clears, so this one refuses that."""
+    _install(
+        node,
+        "opt/rocm/bin/amd-smi",
+        'case "$*" in *xgmi*) exit 2 ;; static | "metric --"*) echo GPU: 0 ;; *) exit 2 ;; esac',
+    )
+
+
 def calls(node):
     """Return the process id and the temporary folder of each tool that ran."""
     path = node.root / "calls"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from tests.support.amd import AmdNode
 from tests.support.node import NODE_PYTHON, Node
 from tests.support.paths import STARTUP, import_path
 from tests.support.probes import BRIEF
@@ -35,6 +36,10 @@ class Fleet:
 
     def add(self, name, gpus=1, layout="guest", **host_vars):
         self.nodes[name], self.host_vars[name] = Node(self.root / "nodes" / name, gpus, layout), host_vars
+        return self.nodes[name]
+
+    def add_amd(self, name, cards=8, mode="SPX", **host_vars):
+        self.nodes[name], self.host_vars[name] = AmdNode(self.root / "nodes" / name, cards, mode), host_vars
         return self.nodes[name]
 
     def write(self):

@@ -1,17 +1,21 @@
 """Compares the results of the real kernels with NumPy's, on whichever device is given."""
 
+import ctypes
 import types
 from random import Random
 
 import numpy as np
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.cuda.device import Cuda
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.opencl.copies import OpenClCopies
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.opencl.devices import find_devices
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.copier import CopyBatch, VerifiedCopier
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.precisions import PRECISIONS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._loads.products import MatrixBuffers, Products
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns import kernels
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.cuda_backend import CudaBackend
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._patterns.region import Pass, Pattern, Region
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest import opencl, suites
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest import suites
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.memtest.opencl import OpenClBackend
 from tests.support.fakes._patterns import ONES, pattern_word, scramble
 
@@ -30,8 +34,27 @@ PATTERNS = suites.with_complements(
 def open_backend(name, pci_address=None):
     if name == "cuda":
         return CudaBackend(Cuda(pci_address, "nvrtc"))
-    description, device = next(each for each in opencl.find_devices() if each[0]["pci_address"] == pci_address)
+    description, device = next(each for each in find_devices() if each[0]["pci_address"] == pci_address)
     return OpenClBackend(device, description["type"])
+
+
+EXPECTED_WRONG_BYTES = {"sound": 0, "one byte changed": 1, "a lost copy is noticed": True}
+
+
+def wrong_bytes_in_opencl_copies(pci_address=None, pinned=True):
+    """Run the real checking kernels over sound copies, and over a copy with one byte changed on the host."""
+    device = next(device for description, device in find_devices() if description["pci_address"] == pci_address)
+    batch = CopyBatch(65539, copies=3)
+    with OpenClCopies(device) as copies:
+        copier = VerifiedCopier(copies, batch.total_bytes, pinned)
+        found = {"a lost copy is noticed": copier.passes_self_check()}
+        copier.send_from_cpu(batch.total_bytes)
+        copier.to_host(batch), copier.both_ways(batch), copier.to_gpu(batch)
+        found["sound"] = copier.corrupt_bytes()
+        copier.to_host(batch)
+        ctypes.c_ubyte.from_address(copier._current.address + batch.total_bytes - 1).value ^= 1
+        copier.to_gpu(batch)
+        return found | {"one byte changed": copier.corrupt_bytes()}
 
 
 class PlacedRegion:

@@ -195,6 +195,7 @@ class Node:
         self.old_binding = False  # pynvml returns text as bytes
         self.binding_lacks = []  # names that this node's pynvml is too old to have
         self.real_libraries = False  # workers also see this environment's packages, such as pyopencl
+        self.python_path = [HERE / "fakes"]
         self.log = CLEAN_LOG
         self.files = {
             "proc/meminfo": "MemAvailable: 500000000 kB\n",
@@ -256,7 +257,8 @@ class Node:
         description["binding_lacks"] = self.binding_lacks
         description |= {"opens_libraries": self.opens_libraries, "in_container": self.in_container}
         description["gpus"] = [gpu.description() for gpu in self.gpus]
-        environment = f"STAND_IN_NODE={shlex.quote(str(self.root))} PYTHONPATH={shlex.quote(str(HERE / 'fakes'))}"
+        folders = os.pathsep.join(map(str, self.python_path))
+        environment = f"STAND_IN_NODE={shlex.quote(str(self.root))} PYTHONPATH={shlex.quote(folders)}"
         python = sys.executable if self.real_libraries else f"{NODE_PYTHON} -S"
         launcher = f'#!/bin/sh\n{environment} exec {python} "$@"\n'
         for name, text in (self.files | {"node.json": json.dumps(description), "kern.log": self.log}).items():

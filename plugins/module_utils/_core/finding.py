@@ -69,7 +69,11 @@ class _PcieKeys(TypedDict, total=False):
     hop: str  # which PCIe link between the root port and the GPU the finding is about
 
 
-class Finding(_KeysAddedByController, _PcieKeys):
+class _RetestKey(TypedDict, total=False):
+    cleared_by: str  # the load that must pass to clear the fault, where the check's usual one cannot run on the GPU
+
+
+class Finding(_KeysAddedByController, _RetestKey, _PcieKeys):
     """What a check reports when it does not pass: the subject, a message, and what to do next."""
 
     check: str
@@ -184,6 +188,12 @@ def check_named(name: str) -> Check | None:
     """Return the check of this name. A site's own check, such as `site.lustre`, gives the check `site.<name>`."""
     family, _, member = name.partition(".")
     return CHECKS.get(name) or (CHECKS.get(f"{family}.<name>") if re.fullmatch(SITE_CHECK_NAME, member) else None)
+
+
+def load_that_clears(finding: Finding) -> str | None:
+    """Return the name of the load probe that must pass to clear the finding. See `Check.cleared_by`."""
+    check = check_named(finding["check"])
+    return finding.get("cleared_by") or (check.cleared_by if check else None)
 
 
 def ladder_of_check(name: str) -> Ladder:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from .address import canonical_address
 from .input import BadInput, shown
@@ -15,6 +15,7 @@ from .problem import SavedProblem
 from .tray import Tray
 from .untyped import Json
 
+Vendor = Literal["nvidia", "amd"]
 GUEST_MODES = ("passthrough", "vgpu")
 GPUS_ON_A_BOARD = 8  # An NVSwitch board has this many GPUs. A VM with fewer was given part of a board.
 
@@ -41,6 +42,7 @@ class GpuDescription(TypedDict):
     nominal_bandwidth_gbs: float | None  # the memory's theoretical rate
     ecc_enabled: bool | None
     mig_enabled: bool | None
+    partition_mode: str | None  # AMD: the compute and memory partition modes, such as "CPX/NPS4"
     persistence_mode: bool | None
     compute_mode: str | None
     virtualization: str | None  # such as "passthrough"
@@ -54,6 +56,7 @@ class GpuDescription(TypedDict):
 
 
 class GpuInfo(GpuIdentity, GpuDescription):
+    vendor: Vendor  # nvidia or amd
     numa_node: int | None
     slot: str | None  # the firmware's name for the GPU's slot
     instances: list[Instance] | None  # its MIG instances; null if MIG is off, or they cannot be listed
@@ -90,6 +93,15 @@ def gpu_identity(gpu: GpuIdentity) -> GpuIdentity:
     return {"index": gpu["index"], "uuid": gpu["uuid"], "pci_address": gpu["pci_address"], "name": gpu["name"]}
 
 
+def is_amd(gpu: Mapping[str, object]) -> bool:
+    """Whether this GpuInfo, or this GPU's entry in a record, is an AMD card."""
+    return gpu.get("vendor") == "amd"
+
+
+def all_amd(gpus: Sequence[Mapping[str, object]]) -> bool:
+    return bool(gpus) and all(map(is_amd, gpus))
+
+
 def gpu_key(gpu: GpuIdentity) -> Hashable:
     """Return a key that is unique among a node's GPUs, even for a GPU that has no PCI address."""
     return gpu["pci_address"] or (gpu["index"], gpu["name"])
@@ -122,7 +134,7 @@ class Survey:
         }
 
     @property
-    def has_nvidia_gpu(self) -> bool:
+    def has_gpu(self) -> bool:
         return bool(self.gpus or self.machine["pci_count"])
 
     def select(self, wanted: Sequence[str]) -> list[GpuInfo]:

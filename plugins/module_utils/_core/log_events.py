@@ -74,6 +74,28 @@ CARD_STOPPED: tuple[NicKind, ...] = ("nic_hardware_error", "nic_unreachable", "n
 # A network card's firmware sends the driver a heartbeat, which a paused virtual machine misses too. So a lost heartbeat
 # means that the card has stopped only if one of these kinds of error was also logged.
 CONFIRM_A_LOST_HEARTBEAT: tuple[NicKind, ...] = ("nic_firmware_error", "nic_command_timeout", "nic_overheated")
+AmdKind = Literal[
+    "amd_worn_out",
+    "amd_lost",
+    "amd_start_failed",
+    "amd_reset_failed",
+    "amd_uncorrectable",
+    "amd_poison_consumed",
+    "amd_overheated",
+    "amd_fatal_event",
+    "amd_hive_reset_failed",
+    "amd_nearly_worn_out",
+    "amd_deferred",
+    "amd_hang",
+    "amd_reset",
+    "amd_throttled",
+]
+AMD_KINDS: tuple[AmdKind, ...] = get_args(AmdKind)  # worst first
+# These show a broken card. A fatal event, or a hive's failed reset, is logged for cards that may be sound.
+AMD_CARD_FAULTS = AMD_KINDS[: AMD_KINDS.index("amd_fatal_event")]
+AMD_HIVE_FAULTS: tuple[AmdKind, ...] = ("amd_fatal_event", "amd_hive_reset_failed")
+# The driver logs these while it starts, so its start does not end them.
+AMD_WEAR: tuple[AmdKind, ...] = ("amd_worn_out", "amd_nearly_worn_out")
 NoticeKind = Literal[
     "nvlink_discovery",
     "reset_required",
@@ -87,6 +109,7 @@ NoticeKind = Literal[
     "pcie_error",
     TraceKind,
     NicKind,
+    AmdKind,
 ]
 WRONG_MODULE_KINDS: tuple[NoticeKind, ...] = ("needs_proprietary_module", "needs_open_module")
 ENDED_BY_A_RESET: tuple[NoticeKind, ...] = ("reset_required", "locked_up", "nvlink_discovery", "start_failed")

@@ -149,8 +149,8 @@ class Reading(NamedTuple):
         return None
 
 
-def for_an_instance(bounds: Bounds) -> Bounds:
-    """No floor has met a real MIG instance. So what would fail a whole GPU warns, and only half of that fails."""
+def warning_first(bounds: Bounds) -> Bounds:
+    """For floors that have met no real MIG instance or AMD card: what would fail warns, and only half of it fails."""
     fail = bounds["fail"] or 0
     return floors(warn=max(bounds["warn"] or 0, fail), fail=fail / 2, nominal=bounds["nominal"])
 

@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, get_args
 from .comparison import Counters, Trait, TwinRules
 from .digests import DigestRules
 from .finding import Finding, JointFinding
-from .info import GpuInfo, Info
+from .info import GpuInfo, Info, is_amd
 from .metric import Metric
 from .panel import Panel
 from .probe_context import Measurements, ProbeContext
@@ -122,7 +122,12 @@ class Execution(Generic[P]):
     # only reads sensors needs no worker of its own.
     read_gpu: Callable[[Any], Mapping[str, object]] | None = None
     needs_two_gpus: bool = False  # The probe tests the links between GPUs, so it does not apply to a node with one.
-    any_vendor: bool = False  # The probe also runs on a machine that has no NVIDIA GPU.
+    any_vendor: bool = False  # The probe also runs on a machine that has no GPU.
+
+    @property
+    def needs_cuda(self) -> bool:
+        """Whether the probe runs only on NVIDIA's GPUs."""
+        return "cupy" in self.libraries and "opencl" not in self.libraries
 
 
 @dataclass(frozen=True)
@@ -208,6 +213,8 @@ class Probe(Generic[P]):
 
     def applies_to(self, gpu: GpuInfo) -> bool:
         """Whether the probe has anything to test on this GPU. A load that needs whole GPUs has nothing under MIG."""
+        if is_amd(gpu):
+            return not self.execution.needs_cuda
         return not (gpu["instances"] and "cupy" in self.execution.libraries and not self.mig_rules)
 
     @cached_property

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypedDict, TypeVar, cast
 
 from .event_order import RunOrder
 from .finding import Finding, Status, shows_breakage, with_subject
+from .info import Vendor
 from .log_events import KernelLog
 from .mig import Instance, instance_in_words
 from .problem import SavedProblem
@@ -21,6 +22,7 @@ from .untyped import Json
 
 RECORD_SCHEMA = 1
 CHECK_MODE = "check mode"  # the value of `skipped` for a load probe that did not run because of --check
+NEEDS_CUDA = "it needs CUDA, and the GPUs are AMD's"  # a value of `not_applicable`
 
 
 class Bounds(TypedDict):
@@ -63,7 +65,11 @@ class _MigKeys(TypedDict, total=False):
     instance: Instance  # only in an instance's entry, whose `index` and `pci_address` are those of its parent
 
 
-class GpuEntry(Entry, _MigKeys):
+class _VendorKey(TypedDict, total=False):
+    vendor: Vendor | None  # nvidia or amd; null for a MIG instance, and for a device that only OpenCL lists
+
+
+class GpuEntry(Entry, _MigKeys, _VendorKey):
     index: int | None
     uuid: str | None
     pci_address: str | None

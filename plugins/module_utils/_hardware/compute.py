@@ -105,7 +105,38 @@ class MigrationTracer(Protocol):
     def stop(self) -> MigrationCounts: ...
 
 
-class Compute(Protocol):
+class Copying(Protocol):
+    """The part of `Compute` that checked host copies need. `opencl/` implements it too."""
+
+    @property
+    def shares_host_memory(self) -> bool:
+        """Whether this is an integrated GPU, which has no memory of its own."""
+
+    @property
+    def coherent(self) -> bool:
+        """Whether the GPU reaches host memory through the host's page tables, and not over PCIe."""
+
+    def allocate(self, size_bytes: int) -> int:
+        """Allocate GPU memory. It is freed when the `with` block ends or, without one, when the process ends."""
+
+    def allocate_pinned(self, size_bytes: int) -> int:
+        """Return page-locked host memory that lasts as long as memory from `allocate`."""
+
+    def zero(self, address: int, size_bytes: int) -> None: ...
+    def read(self, address: int, size_bytes: int) -> bytes: ...
+    def kernels(self, source: str, names: Sequence[str]) -> dict[str, Kernel]: ...
+    def new_stream(self) -> int:
+        """Return a stream that does not wait for the default stream."""
+
+    def queue_copy(self, direction: Literal["h2d", "d2h"], to: int, source: int, size: int, stream: int) -> None: ...
+    def synchronize(self) -> None:
+        """Wait until all queued work has ended."""
+
+    def start_timer(self, work: Callable[[], object], stream: int = DEFAULT_STREAM) -> Callable[[], float]:
+        """Queue the work. Return a function that waits for it, and returns how many seconds it took on the GPU."""
+
+
+class Compute(Copying, Protocol):
     """Runs kernels and copies on one GPU or MIG instance. Use it in a `with` block, or call `start` first."""
 
     def start(self) -> None: ...
@@ -130,14 +161,6 @@ class Compute(Protocol):
     def max_shared_bytes(self) -> int: ...
     @property
     def fp32_over_fp64_rate(self) -> int: ...
-    @property
-    def shares_host_memory(self) -> bool:
-        """Whether this is an integrated GPU, which has no memory of its own."""
-
-    @property
-    def coherent(self) -> bool:
-        """Whether the GPU reaches host memory through the host's page tables, and not over PCIe."""
-
     def total_bytes(self) -> int: ...
     def free_bytes(self) -> int: ...
     def allocatable_bytes(self) -> int:
@@ -146,40 +169,21 @@ class Compute(Protocol):
         The noted bytes are counted only once, so call this just before allocating.
         """
 
-    def allocate(self, size_bytes: int) -> int:
-        """Allocate GPU memory. It is freed when the `with` block ends or, without one, when the process ends."""
-
-    def allocate_pinned(self, size_bytes: int) -> int:
-        """Return page-locked host memory that lasts as long as memory from `allocate`."""
-
     def try_allocate(self, size_bytes: int) -> int | None:
         """Return GPU memory that the caller must `free`, or None if there is not enough."""
 
     def free(self, address: int) -> None: ...
-    def zero(self, address: int, size_bytes: int) -> None: ...
-    def read(self, address: int, size_bytes: int) -> bytes: ...
     def write(self, address: int, data: bytes) -> None: ...
 
-    def kernels(self, source: str, names: Sequence[str]) -> dict[str, Kernel]: ...
     def kernel_from_each(self, sources: Sequence[str], name: str) -> list[Kernel]:
         """Compile the sources in parallel, and return the kernel of this name from each."""
 
     def matrix_library(self) -> MatrixLibrary: ...
 
-    def new_stream(self) -> int:
-        """Return a stream that does not wait for the default stream."""
-
-    def queue_copy(self, direction: Literal["h2d", "d2h"], to: int, source: int, size: int, stream: int) -> None: ...
-    def synchronize(self) -> None:
-        """Wait until all queued work has ended."""
-
     def mark_queue(self, stream: int = DEFAULT_STREAM) -> Callable[[], bool]:
         """Return a function that tells, without waiting, whether the work now in the stream has finished."""
 
     def new_timer(self) -> Timer: ...
-    def start_timer(self, work: Callable[[], object], stream: int = DEFAULT_STREAM) -> Callable[[], float]:
-        """Queue the work. Return a function that waits for it, and returns how many seconds it took on the GPU."""
-
     def timed(self, work: Callable[[], object]) -> float:
         """Queue the work in the default stream, wait for it, and return how many seconds it took on the GPU."""
 

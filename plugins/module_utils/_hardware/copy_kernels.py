@@ -11,29 +11,43 @@ SEED_BITS = 62
 NEVER_REPEATS = 1 << 62  # Use this as `period` for a pattern that does not repeat within any buffer.
 _WORD_MASK = (1 << 64) - 1
 
+# The source compiles as CUDA and as OpenCL C.
 SOURCE = r"""
+#ifdef __OPENCL_VERSION__
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+typedef ulong u64;
+#define THREAD ((u64)get_global_id(0))
+#define KERNEL __kernel void
+#define FUNCTION
+#define GLOBAL __global
+#define atomicAdd atom_add
+#else
 typedef unsigned long long u64;
 #define THREAD ((u64)blockIdx.x * blockDim.x + threadIdx.x)
+#define KERNEL extern "C" __global__ void
+#define FUNCTION __device__
+#define GLOBAL
+#endif
 
-__device__ u64 pattern(u64 word, u64 seed, u64 period) {
+FUNCTION u64 pattern(u64 word, u64 seed, u64 period) {
     u64 x = seed + (word < period ? word : word % period);
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ull;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111ebull;
+    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ul;
+    x = (x ^ (x >> 27)) * 0x94d049bb133111ebul;
     return x ^ (x >> 31);
 }
 
-extern "C" __global__ void stamp(u64 *words, u64 bytes, u64 seed, u64 period) {
+KERNEL stamp(GLOBAL u64 *words, u64 bytes, u64 seed, u64 period) {
     if (8 * THREAD < bytes) words[THREAD] = pattern(THREAD, seed, period);
 }
 
 /* Adds the wrong bytes to tally[0] and this launch to tally[1].
    It then inverts every byte, so that the next check passes only if a new copy really arrives. */
-extern "C" __global__ void verify(u64 *words, u64 bytes, u64 seed, u64 period, u64 *tally) {
+KERNEL verify(GLOBAL u64 *words, u64 bytes, u64 seed, u64 period, GLOBAL u64 *tally) {
     if (8 * THREAD >= bytes) return;
     u64 expected = pattern(THREAD, seed, period), difference = words[THREAD] ^ expected, wrong = 0;
     for (u64 byte = 8 * THREAD; difference && byte < bytes; byte++, difference >>= 8) wrong += (difference & 255) != 0;
     if (wrong) atomicAdd(tally, wrong);
-    if (THREAD == 0) atomicAdd(tally + 1, 1ull);
+    if (THREAD == 0) atomicAdd(tally + 1, (u64)1);
     words[THREAD] = ~expected;
 }
 """

@@ -1,4 +1,4 @@
-"""What a probe may read from a GPU's driver. `nvml/` implements these protocols, and `drivers.py` creates the objects.
+"""What a probe may read from a GPU's driver. `nvml/` and `amdgpu/` implement it, and `drivers.py` creates the objects.
 
 A reading that the GPU or its driver does not offer is None. Any method raises Problem if the GPU is lost. Call the
 methods only in a worker process, because a call to the driver can hang.
@@ -80,6 +80,30 @@ class Fabric(TypedDict):
     health_summary: int | None  # the driver's raw value
 
 
+class BlockErrors(TypedDict):
+    """The errors of one block of an AMD card, such as umc (its memory), since the driver loaded."""
+
+    corrected: int  # The hardware mended the data.
+    uncorrected: int  # Data was lost.
+    deferred: int  # Data was lost, and marked as bad before any program used it.
+
+
+class Ras(TypedDict):
+    """An AMD card's error counters and bad pages. RAS is AMD's name for them."""
+
+    blocks: dict[str, BlockErrors]  # by the block's name
+    unread_blocks: list[str]  # the blocks whose counters exist, but gave no answer
+    pending_pages: int | None  # bad pages that are still in use
+    unretirable_pages: int | None  # bad pages that the driver could not take out of use
+
+
+class Xgmi(TypedDict):
+    """An AMD card's links to the other cards of its hive, as the driver found them when it loaded."""
+
+    links: int  # the links to other cards
+    hive_size: int  # the cards that are joined by xGMI, this one included
+
+
 # How busy a GPU was: sm_percent, tensor_percent, memory_percent, pcie_sent_gbs and nvlink_sent_gbs. A figure that the
 # GPU does not give is left out.
 Activity = dict[str, float]
@@ -124,7 +148,7 @@ class Device(Protocol):
     def pcie_traffic_gbs(self) -> tuple[float | None, float | None]:
         """Return the rates at which the GPU receives and sends right now."""
 
-    def nvlinks(self) -> NvLinks: ...
+    def nvlinks(self) -> NvLinks | None: ...
     def nvlink_numbers(self) -> list[int]:
         """Return the numbers of all NVLinks that the GPU has, whether they are up or down."""
 
@@ -132,7 +156,11 @@ class Device(Protocol):
         """Return the count of each kind of NVLink error since the driver loaded, summed over these links."""
 
     def nvlink_bundles(self) -> Bundles: ...
-    def fabric(self) -> Fabric: ...
+    def fabric(self) -> Fabric | None: ...
+    def ras(self) -> Ras | None: ...
+
+    def xgmi(self) -> Xgmi | None: ...
+
     def c2c_links_down(self) -> list[int] | None:
         """Return the numbers of the links to a Grace CPU that are down."""
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from .._core.info import GpuInfo, is_amd
 from .._core.task import LoadTarget
+from .amdgpu.device import AmdDevice
 from .compute import Compute
 from .cuda.device import Cuda
 from .cuda.errors import cuda_errors_explained as compute_errors_explained
 from .cuda.libraries import WORKER_ENVIRONMENT, import_cupy
 from .cuda.visibility import only_these_targets, only_this_gpu, require_only_visible
-from .device import GpuDriver
+from .device import Device, GpuDriver
 from .nvml.driver import NvmlDriver, read_driver_without_packages
 
 __all__ = [
@@ -18,14 +20,22 @@ __all__ = [
     "only_these_targets",
     "only_this_gpu",
     "open_compute",
+    "open_device",
     "open_driver",
     "read_driver_without_packages",
 ]
 
 
 def open_driver() -> GpuDriver:
-    """Raises Problem if the driver does not answer."""
+    """Open NVIDIA's driver. Raises Problem if it does not answer."""
     return NvmlDriver()
+
+
+def open_device(gpu: GpuInfo, host_root: str) -> Device:
+    """Open a GPU of either vendor that the survey has found. Raises Problem."""
+    if is_amd(gpu):
+        return AmdDevice(host_root, gpu["pci_address"] or "")
+    return open_driver().device_with(gpu["uuid"] or "")
 
 
 def open_compute(target: LoadTarget, *libraries: str) -> Compute:

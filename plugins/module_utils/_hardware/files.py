@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 
-def read_text(path: Path) -> str | None:
+def read_text(path: Path, most_characters: int = 1 << 16) -> str | None:
     try:
         with path.open(errors="replace") as file:
-            return file.read(1 << 16).strip()
+            return file.read(most_characters).strip()
     except OSError:
         return None
 

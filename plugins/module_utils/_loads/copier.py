@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._hardware import copy_kernels as kernels
-from .._hardware.compute import DEFAULT_STREAM, Compute
+from .._hardware.compute import DEFAULT_STREAM, Copying
 from .record import DIRECTIONS, Direction
 
 # The pattern that the CPU writes repeats after this many words. The number is prime, so that data which lands a power
@@ -49,7 +49,7 @@ class VerifiedCopier:
     """Data is checked when it returns to the GPU, so follow each `to_host` with `to_gpu` or `both_ways`."""
 
     def __init__(
-        self, compute: Compute, capacity_bytes: int, pinned: bool, kernel_stream: int = DEFAULT_STREAM
+        self, compute: Copying, capacity_bytes: int, pinned: bool, kernel_stream: int = DEFAULT_STREAM
     ) -> None:
         self._compute, self._kernel_stream = compute, kernel_stream
         self._kernels = compute.kernels(kernels.SOURCE, kernels.NAMES)

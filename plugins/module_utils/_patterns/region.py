@@ -134,8 +134,8 @@ class Region:
     Every chunk is a whole number of MiB, so the kernels need no bounds check. The region may be smaller than was asked.
     """
 
-    def __init__(self, backend: Backend, size_bytes: int) -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend, size_bytes: int, first_offset: int = 0) -> None:
+        self.backend, self._first_offset = backend, first_offset
         self.chunks: list[Chunk] = []
         self.size_bytes = 0
         self._tally = backend.allocate(kernels.TALLY_BYTES)
@@ -156,7 +156,7 @@ class Region:
             if buffer is None:
                 chunk_bytes = size_bytes // 2
             else:
-                self.chunks.append(Chunk(buffer, self.size_bytes, size_bytes))
+                self.chunks.append(Chunk(buffer, self._first_offset + self.size_bytes, size_bytes))
                 self.size_bytes += size_bytes
 
     def release(self) -> None:

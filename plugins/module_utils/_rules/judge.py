@@ -29,6 +29,7 @@ from .._core.subject import NODE, Kind, Subject, gpu_subject, kind_noun, part_of
 from .._core.threshold import Limits, limits_for, limits_for_part
 from .._core.units import plural
 from .._core.untyped import Json
+from .amd_advice import with_amd_advice
 from .driver_errors import with_the_right_module
 from .host_errors import logged_host_errors
 from .instances import with_common_findings_joined
@@ -50,7 +51,7 @@ def _node_findings(probe: Probe[Any], record: Record, limits: Limits) -> Iterato
     elif node["problem"]:
         yield problem_finding(node["problem"])
     elif probe.tests_gpus and not record["gpus"]:
-        yield NO_GPU.error("No NVIDIA GPU was found, on the PCI bus or by the driver.")
+        yield NO_GPU.error("No NVIDIA or AMD Instinct GPU was found, on the PCI bus or by the driver.")
     elif not any(entries_of(record, scope.kind) for scope in probe.judging.scopes):
         yield SKIPPED.skip(f"The {probe.name} probe found nothing to test.")
     if probe.tests_gpus and node["gpu_count"] is not None:
@@ -154,9 +155,8 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
             judged.append((subject_of(scope.kind, entry), entry, entry_findings))
     for digest_rules in probe.fleet_rules.digest_rules:
         findings += DigestVotes(digest_rules, [record]).findings(record)
-    joint = list(
-        probe.judging.judge_together({**record, "thresholds": thresholds, "model_thresholds": model_thresholds})
-    )
+    record = {**record, "thresholds": thresholds, "model_thresholds": model_thresholds}
+    joint = list(probe.judging.judge_together(record))
     findings += [joint_finding.finding for joint_finding in joint]
     # A joint finding covers several parts, such as all links of one bad GPU. Those parts get the status skip, not pass,
     # unless they have worse findings of their own.
@@ -179,15 +179,10 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
             entry["status"] = worst((finding["status"] for finding in counted), default="skip")
     if log := record["node"]["kernel_log"]:
         findings = [with_the_right_module(finding, log) for finding in findings]
+    findings = with_amd_advice(findings, record)
     findings.sort(key=lambda finding: severity(finding["status"]))
     statuses = [finding["status"] for finding in findings] + [entry["status"] or "error" for _, entry, _ in judged]
-    return {
-        **record,
-        "status": worst(statuses, default="error"),
-        "thresholds": thresholds,
-        "model_thresholds": model_thresholds,
-        "findings": findings,
-    }
+    return {**record, "status": worst(statuses, default="error"), "findings": findings}
 
 
 def record_summary(probe: Probe[Any], record: Record) -> str:

@@ -21,6 +21,7 @@ from .._core.telemetry import MemoryErrors
 from .._core.threshold import Limits, Threshold
 from .._core.units import plural, unix_time
 from .._hardware.kernel_log.xid_lines import OFF_THE_BUS, RECOVERY_ACTION
+from .amd_errors import amd_findings
 from .driver_errors import notice_findings
 from .xid_catalogue import (
     APPLICATION,
@@ -108,7 +109,11 @@ def gpu_models(record: Record) -> GpuModels:
 def log_findings(log: KernelLog, record: Record, loads: bool) -> list[Finding]:
     """Return all findings about GPUs and NVSwitches in the log. `loads` says that it covers just a load probe's run."""
     only_our_load = loads and not any(gpu.get("shared") for gpu in record["gpus"])
-    return [*xid_findings(log, only_our_load, gpu_models(record)), *notice_findings(log, loads)]
+    return [
+        *xid_findings(log, only_our_load, gpu_models(record)),
+        *notice_findings(log, loads),
+        *amd_findings(log, only_our_load),
+    ]
 
 
 def xid_findings(log: KernelLog, under_load: bool = False, models: GpuModels | None = None) -> list[Finding]:

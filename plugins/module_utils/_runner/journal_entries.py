@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.event_order import Moment, RunOrder, boot_id, uptime_moment
-from .._core.finding import Finding, check_and_subject, check_named, shows_breakage
+from .._core.finding import Finding, check_and_subject, check_named, load_that_clears, shows_breakage
 from .._core.info import GpuInfo, Info
 from .._core.log_events import was_read
 from .._core.probe import Probe
@@ -160,8 +160,7 @@ def _with_keys_of_a_failure(entry: JournalEntry, record: Record, earlier: list[J
     first_found = dict.fromkeys(map(check_and_subject, failures), entry["at"])
     for each in earlier:
         first_found |= {key: at for key, at in each.get("first_found", {}).items() if at < first_found.get(key, "")}
-    checks = (check_named(failure["check"]) for failure in failures)
-    cleared_by = {check.name: check.cleared_by for check in checks if check and check.cleared_by}
+    cleared_by = {failure["check"]: load for failure in failures if (load := load_that_clears(failure))}
     return {**entry, "failed": True, "first_found": first_found, "cleared_by": cleared_by}
 
 

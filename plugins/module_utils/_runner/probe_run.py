@@ -64,10 +64,13 @@ class ProbeRun(Generic[P]):
             "node": cast(NodeEntry, {**_node_entry(survey), **about_node}),
             "gpus": [],
         }
+        vendors = {gpu["pci_address"]: gpu["vendor"] for gpu in survey.gpus} if survey else {}
         for scope in self.probe.judging.scopes:
             found = [_with_subject_keys(record["node"])] if scope.kind == "node" else entries.get(scope.kind, ())
             whole = [_with_every_key(cast(Json, entry), scope.measurements) for entry in found]
             record = with_entries(record, scope.kind, cast("list[Entry]", whole))
+        for gpu in record["gpus"]:
+            gpu["vendor"] = vendors.get(gpu["pci_address"])
         return judge_record(self.probe, record, self.settings.thresholds, self.settings.model_thresholds)
 
 

@@ -7,17 +7,17 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .._core.info import GpuInfo, Survey
+from .._core.info import GpuInfo, Survey, all_amd, is_amd
 from .._core.input import BadInput
 from .._core.probe import Probe
 from .._core.probe_context import ProbeContext
 from .._core.problem import BUSY, CRASHED, HUNG, INVALID, LOST, Problem, SavedProblem, problem
-from .._core.record import CHECK_MODE, P, Record, loaded_entries
+from .._core.record import CHECK_MODE, NEEDS_CUDA, P, Record, loaded_entries
 from .._core.settings import Settings
 from .._core.task import Task
 from .._core.untyped import Json
 from .._hardware.kernel_log.reader import LogWatch, read_log
-from .._hardware.pci.sysfs import nvidia_gpus
+from .._hardware.pci.sysfs import has_only_amd_gpus, nvidia_gpus
 from .._probes.declarations import parse_settings
 from .._rules.xids import lost_gpus
 from .._worker.claim import expect_idle
@@ -74,7 +74,7 @@ class Runner(contextlib.ExitStack):
             settings.check_paths()
             pool = self.pools.pool_for(settings)
             # Start the first load probe's workers now, so that they get ready while the GPUs are being listed.
-            if not (self._surveys or self._check_mode):
+            if not (self._surveys or self._check_mode or has_only_amd_gpus(settings.host_root)):
                 pool.prestart(workers_to_prestart(self._probes, len(self._lock_only or ()) or gpus_to_expect(settings)))
             self._surveys[key] = take_survey(pool, settings.host_root, settings.timeout_s, self._probes)
             self._on_survey(self._surveys[key])
@@ -112,13 +112,10 @@ class Runner(contextlib.ExitStack):
     def _run(self, probe_run: ProbeRun[Any], journaled: JournaledRun) -> Record:
         probe, settings = probe_run.probe, probe_run.settings
         settings.check_paths()
-        if (
-            self._allow_cpu
-            and probe.uses_gpus
-            and not probe.execution.any_vendor
-            and not self.survey(settings).has_nvidia_gpu
-        ):
+        if self._allow_cpu and probe.uses_gpus and not probe.execution.any_vendor and not self.survey(settings).has_gpu:
             return probe_run.skipped("it needs an NVIDIA GPU, and this machine has none")
+        if probe.execution.needs_cuda and has_only_amd_gpus(settings.host_root):
+            return probe_run.not_applicable(NEEDS_CUDA)
         if probe.execution.needs_two_gpus and self._has_one_gpu(settings):
             return probe_run.not_applicable("the node has one GPU")
         if probe.loads and self._check_mode:
@@ -129,7 +126,7 @@ class Runner(contextlib.ExitStack):
             selected = list(filter(probe.applies_to, named))
             whole_gpus = sum(map(probe.applies_to, survey.gpus))
             if (named and not selected) or (probe.execution.needs_two_gpus and whole_gpus == 1 < len(survey.gpus)):
-                return probe_run.not_applicable("it needs whole GPUs, and MIG is on")
+                return probe_run.not_applicable(NEEDS_CUDA if all_amd(named) else "it needs whole GPUs, and MIG is on")
         else:
             survey = self._earlier_survey(settings) or survey_without_the_driver(settings.host_root)
             selected = []
@@ -151,10 +148,10 @@ class Runner(contextlib.ExitStack):
 
     def _why_in_use(self, settings: Settings, survey: Survey) -> SavedProblem | None:
         """Return an error if another process uses a GPU. The driver is asked once: later it would list our workers."""
-        gpus = [(gpu["uuid"], gpu["pci_address"]) for gpu in survey.gpus if gpu["uuid"] and not gpu["problem"]]
+        gpus = [gpu for gpu in survey.gpus if gpu["uuid"] and not gpu["problem"]]
         if gpus and not self._has_looked_for_users:
             self._has_looked_for_users = True
-            task = Task(expect_idle, {"gpus": gpus}, worker_kind="reader")
+            task = Task(expect_idle, {"gpus": gpus, "host_root": settings.host_root}, worker_kind="reader")
             (outcome,) = self.pools.run(settings, [task], settings.timeout_s or SURVEY_TIMEOUT_S)
             self._in_use = _first_busy([outcome.problem])
         return self._in_use
@@ -168,7 +165,7 @@ class Runner(contextlib.ExitStack):
     def _measure(self, probe_run: ProbeRun[Any], survey: Survey, selected: list[GpuInfo]) -> Record:
         probe, parameters, settings = probe_run.probe, probe_run.parameters, probe_run.settings
         coming = self._probes[self._probes.index(probe) + 1 :] if probe in self._probes else ()
-        spares = workers_to_prestart(coming, len(selected), previous=probe)
+        spares = workers_to_prestart(coming, sum(not is_amd(gpu) for gpu in selected), previous=probe)
         context = ProbeContext(
             settings,
             parameters,

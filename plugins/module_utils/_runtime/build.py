@@ -27,7 +27,7 @@ from .._core.input import BadInput, parse_choice
 from .._core.problem import SETUP, Problem
 from .._core.trust import first_untrusted_path
 from .._core.untyped import Json
-from .._hardware.pci.sysfs import nvidia_gpus
+from .._hardware.pci.sysfs import has_only_amd_gpus, nvidia_gpus
 from . import cuda_version, lease, locate, packages
 from .packages import NodePlatform
 from .pip import Pip, PipFailed
@@ -112,7 +112,11 @@ def _ensure(options: _BuildOptions, with_nccl: bool) -> Json:
     folder = base / _folder_name(base_python, platform)
     node_file.update(folder=str(folder), arch=platform.arch)
     requirements = packages.requirements(
-        platform, with_cublas=options.with_cublas, with_nccl=with_nccl, with_command=options.with_command
+        platform,
+        with_cublas=options.with_cublas,
+        with_nccl=with_nccl,
+        with_command=options.with_command,
+        with_nvml=not has_only_amd_gpus(options.host_root),
     )
     environment = _Environment(folder, base_python, platform, requirements)
 
@@ -144,6 +148,8 @@ def _decide_cuda(setting: str, host_root: str, old_node_file: Json) -> Json:
     If `setting` is "auto", the key `survey` has what the driver reported, for the next set-up to reuse.
     """
     choice = parse_choice(setting, "gpu_runtime_cuda", ["auto", *packages.CUDA_CHOICES])
+    if has_only_amd_gpus(host_root):  # An inventory of both vendors may state one version for all its nodes.
+        return {"cuda": None}
     if choice != "auto":
         return {"cuda": packages.CUDA_CHOICES[choice]}
     survey = cuda_version.survey_driver(host_root, old_node_file.get("survey"))

@@ -67,10 +67,15 @@ def has_cupti_wheel(platform: NodePlatform) -> bool:
 
 
 def requirements(
-    platform: NodePlatform, *, with_cublas: bool, with_nccl: bool = False, with_command: bool = False
+    platform: NodePlatform,
+    *,
+    with_cublas: bool,
+    with_nccl: bool = False,
+    with_command: bool = False,
+    with_nvml: bool = True,
 ) -> list[str]:
     """Return what pip must install. `with_command` adds the libraries of the command fleetcheck-gpu."""
-    wanted = ["nvidia-ml-py"]
+    wanted = ["nvidia-ml-py"] if with_nvml else []
     if _has_pyopencl_wheel(platform):
         wanted.append("pyopencl")
     if with_command:

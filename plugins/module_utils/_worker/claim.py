@@ -16,7 +16,7 @@ from .._core.telemetry import GpuProcess, MemoryErrors, MemoryErrorsUnderLoad
 from .._core.units import MIB
 from .._core.untyped import Json
 from .._hardware.device import Device, counter_growth
-from .._hardware.drivers import compute_errors_explained, open_driver
+from .._hardware.drivers import compute_errors_explained, open_device, open_driver
 from .child import Channel
 
 _SETTLE_S = 1.0  # The driver can list the previous probe's worker for a moment after it has ended.
@@ -116,10 +116,9 @@ def _wait_until_idle(device: Device, gpu_name: str = "The GPU") -> None:
 
 def expect_idle(_channel: Channel[Json], arguments: Json) -> None:
     """A worker that loads nothing, and ends with a problem if any of the given GPUs is in use."""
-    driver = open_driver()
-    for uuid, address in arguments["gpus"]:
+    for gpu in arguments["gpus"]:
         try:
-            _wait_until_idle(driver.device_with(uuid), f"The GPU {address}")
+            _wait_until_idle(open_device(gpu, arguments["host_root"]), f"The GPU {gpu['pci_address']}")
         except Problem as problem:
             if problem.check is BUSY:  # Any other problem will show again when that GPU is loaded.
                 raise
@@ -128,10 +127,9 @@ def expect_idle(_channel: Channel[Json], arguments: Json) -> None:
 @contextlib.contextmanager
 def claimed(channel: Channel[Any], request: LoadRequest[Any]) -> Iterator[Claim]:
     """Wrap a load, and report the GPU's new ECC errors. Raises Problem if the target is in use before or after it."""
-    driver = open_driver()
-    gpu = driver.device_with(request.gpu["uuid"] or "")
+    gpu = open_device(request.gpu, request.host_root)
     # A job on another part of the same GPU is no reason to refuse, so ask the target itself who uses it.
-    target = gpu if request.target["pci_address"] else driver.device_with(request.target["uuid"])
+    target = gpu if request.target["pci_address"] else open_driver().device_with(request.target["uuid"])
     if request.allow_busy:
         users = users_of(target)
     else:

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...module_utils._core.subject import instance_id
+from ...module_utils._hardware.amdgpu.kfd import partitions_of
 from ...module_utils._hardware.files import read_text
-from ...module_utils._hardware.pci.sysfs import RESERVING_DRIVERS, nvidia_gpus
+from ...module_utils._hardware.pci.sysfs import RESERVING_DRIVERS, amd_gpus, nvidia_gpus
 from .._settings.hostlists import expand_hostlist
 from .slurm_config import ConfigLine, NodeConfig, SlurmConfigError, read_node_config
 from .slurm_programs import SlurmUnavailable, ask_scontrol, find_scontrol, slurmd_has_nvml
@@ -55,9 +56,19 @@ def _read_gpu(host_root: str, address: str) -> _Gpu:
     return _Gpu(address, file, fields.get("GPU UUID"), fields.get("Model"))
 
 
+def _read_amd_card(host_root: str, address: str) -> _Gpu:
+    partitions = partitions_of(host_root, address)
+    if len(partitions) > 1:  # Slurm counts each partition as a GPU, and the probes load only whole cards.
+        raise JobGpusUnknown(_ONLY_A_PART)
+    file = f"/dev/dri/renderD{partitions[0].properties.get('drm_render_minor')}" if partitions else None
+    return _Gpu(address, file, None, None)
+
+
 def _read_gpus(host_root: str) -> list[_Gpu]:
     """Return the node's GPUs in the order of their PCI addresses."""
     addresses = sorted(device.address for device in nvidia_gpus(host_root) if device.driver not in RESERVING_DRIVERS)
+    if not addresses:
+        return [_read_amd_card(host_root, card.address) for card in amd_gpus(host_root)]
     gpus = [_read_gpu(host_root, address) for address in addresses]
     if any(gpu.file for gpu in gpus):
         return gpus
@@ -140,6 +151,10 @@ def _possible_numberings(config: NodeConfig, gpus: list[_Gpu]) -> list[Numbering
     if config.gres_lines is None:
         return [[[gpu] for gpu in order] for order in (gpus, _in_device_file_order(gpus))]
     configured = _configured_gpus(config, len(gpus))
+    is_amd = any((gpu.file or "").startswith("/dev/dri/") for gpu in gpus)
+    if is_amd and config.autodetect in ("rsmi", "full"):
+        detected = _autodetected_gpus(configured, gpus)
+        return [[[gpu] for gpu in order] for order in (detected, _in_device_file_order(detected))]
     if config.autodetect not in ("nvml", "nvidia", "full"):
         return [_numbering_without_autodetect(configured, gpus)]
     has_nvml = False if config.autodetect == "nvidia" else slurmd_has_nvml(config.plugin_folders)
@@ -168,7 +183,7 @@ def _addresses_of_numbers(numbers: str, config: NodeConfig, gpus: list[_Gpu]) ->
         for numbering in _possible_numberings(config, gpus)
     ]
     if any(answer != answers[0] for answer in answers):
-        source = "no gres.conf says" if config.gres_lines is None else "AutoDetect=full does not say"
+        source = "no gres.conf says" if config.gres_lines is None else f"AutoDetect={config.autodetect} does not say"
         raise JobGpusUnknown(f"the device files are not in the bus's order, and {source} which Slurm follows")
     return answers[0]
 

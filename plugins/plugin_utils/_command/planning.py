@@ -70,8 +70,9 @@ def _limit_to_the_jobs_gpus(plan: Plan, variables: Variables, warn: Callable[[st
         addresses = []
     if addresses is None:  # We are not in a Slurm job.
         return
-    # Slurm's GPU numbers in this variable may differ from CUDA's. Each worker is given its GPU by UUID instead.
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    # Slurm's GPU numbers in these variables may differ from the driver's. Each worker finds its GPU without them.
+    for mask in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"):
+        os.environ.pop(mask, None)
     plan["load_only"] = plan["lock_only"] = addresses
     for name in [name for name in plan["probes"] if PROBES[name].loads]:
         if addresses:

@@ -15,6 +15,7 @@ from ...module_utils._core.problem import CRASHED, Problem, problem
 from ...module_utils._core.settings import Settings
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import to_json
+from ...module_utils._hardware.pci.sysfs import has_only_amd_gpus
 from ...module_utils._runner import survey_workers
 from ...module_utils._runner.journal import BY_THE_COMMAND
 from ...module_utils._runner.prestart import WorkerPools, gpus_to_expect
@@ -42,6 +43,8 @@ def _prestart_workers(
     guess |= {name: value for name in ("python", "host_root") if (value := getattr(arguments, name))}
     with contextlib.suppress(BadInput):  # A bad option is reported later, by `plan_check`.
         settings = Settings.parse({**guess, "gpus": None}, {})
+        if has_only_amd_gpus(settings.host_root):  # These workers would import NVIDIA's libraries.
+            return
         settings.python = settings.python or python
         pools.pool_for(settings).prestart_readers(gpus_to_expect(settings) + 1, survey_workers.start_driver)
         pools.pool_for(settings).prestart(0 if arguments.level == "passive" else 1)

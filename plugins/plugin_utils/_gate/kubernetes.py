@@ -31,7 +31,8 @@ _POD_LINE = (
     r'{"\t"}{.metadata.namespace}/{.metadata.name}{"\n"}'
 )
 _OWNERS_OF_A_NODES_PODS = ("DaemonSet", "Node")  # Their pods belong to the node itself, and return after a reboot.
-_KIND_OF_GPU = re.compile(r'/(?:p?gpu|mig-)[^"]*":')
+# Such as nvidia.com/gpu, nvidia.com/mig-1g.10gb, amd.com/gpu, and amd.com/cpx_nps4 for an AMD card's partitions.
+_KIND_OF_GPU = re.compile(r'/(?:p?gpu|mig-|[a-z]px_nps)[^"]*":')
 _SOME_GPUS = re.compile(_KIND_OF_GPU.pattern + r'"(?!0")')
 _DAEMON_SET_LINE = r'{.metadata.name}{"\t"}{.spec.template.spec.tolerations}{"\n"}'
 # The DaemonSets that must run on a node for it to get its driver. Node Feature Discovery is among them, because the GPU

@@ -19,7 +19,7 @@ from typing import TypedDict
 from ...module_utils._core.release import RELEASE
 from ...module_utils._core.units import utc_now
 from ...module_utils._core.untyped import Json
-from ...module_utils._runner.evidence.request import EvidenceFile, evidence_file, left_out_file
+from ...module_utils._runner.evidence.request import EvidenceFile, evidence_file, left_out_file, node_files_for
 from .._runs.folder import EVIDENCE
 from .document import HostReport
 from .report import Report
@@ -38,6 +38,7 @@ class SavedEvidence(TypedDict):
     archive: str  # the path of the archive
     ticket: str
     report: str  # the host's part of report.json, as JSON text
+    node_files: list[str]  # the files that the node should give, going by its GPUs' vendors in the run
     places: Json  # the paths at which the run found the node's Python, sys/ and kernel log
 
 
@@ -63,11 +64,13 @@ def saved_evidence_of(report: Report, folder: Path, names: list[str]) -> Iterato
     run = report.document["run"]
     for name in names:
         part = {"schema": report.document["schema"], "run": run, "hosts": {name: _without_secrets(report.hosts[name])}}
+        info = report.run.hosts[name].info
         evidence = SavedEvidence(
             run=run["id"],
             archive=str(folder / EVIDENCE / f"{tickets[name].stem}{_SUFFIX}"),
             ticket=_ticket_text(report, name, tickets[name]),
             report=json.dumps(part) + "\n",
+            node_files=node_files_for({gpu["vendor"] for gpu in info["gpus"]} if info else ()),
             places=node_paths_of(report.run.hosts[name]),
         )
         yield name, evidence

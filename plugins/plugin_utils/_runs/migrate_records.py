@@ -21,14 +21,15 @@ from ...module_utils._rules.expectations import GpuHardware
 # Probe parameters that old releases lacked, each with the value that matches how the probe behaved in those releases.
 _PARAMETERS: dict[str, Json] = {
     "host": {"shared_storage": [], "shared_storage_timeout_s": 20.0, "bmc": "never"},
-    "pcie": {"beside_jobs": False},
+    "pcie": {"beside_jobs": False, "backend": "auto"},
     "memtest": {"hot": False},
     "internode": {"cross_rails": False},
     "stress": {"rest_s": None, "rest_every_s": None, "seed": None, "replay_seed": None},
 }
 # The keys that release 1.2.0 did not write, by probe and then by the part of the record that holds them.
 _NEW_KEYS: dict[str, dict[str, Json]] = {
-    "health": {"node": {"imex": None}, "gpus": {"tray": None}},
+    "health": {"node": {"imex": None}, "gpus": dict.fromkeys(("tray", "ras", "xgmi", "partition_mode"))},
+    "memtest": {"gpus": dict.fromkeys(("partitions", "card_bytes"))},
     "compute": {"gpus": dict.fromkeys(("emulated_units", "wrong_l2"))},
     "stress": {"hot_votes": {"wrong_l2": None}, "gpus": {"hot_replay": None}},
     "internode": {
@@ -111,6 +112,8 @@ def add_new_keys(record: Json) -> None:
     """Add the keys that are new since release 1.2.0. A record of that release needs no other migration."""
     if record["probe"] in _PARAMETERS:
         migrate_parameters(record["probe"], record["parameters"])
+    for gpu in record.get("gpus", ()):
+        gpu.setdefault("vendor", "nvidia" if gpu.get("uuid") else None)
     for place, defaults in _NEW_KEYS.get(record["probe"], {}).items():
         for entry in _entries_at(place, record):
             entry.update({key: value for key, value in defaults.items() if key not in entry})
@@ -134,6 +137,8 @@ def add_new_info_keys(info: Json) -> None:
     """Add the keys of gpu_info that are new since release 1.2.0."""
     for gpu in info.get("gpus", ()):
         gpu.setdefault("instances", None)
+        gpu.setdefault("vendor", "nvidia")
+        gpu.setdefault("partition_mode", None)
 
 
 def migrate_info(info: Json) -> None:

@@ -18,6 +18,7 @@ from ...module_utils._core.finding import (
     MissedLimit,
     check_and_subject,
     check_named,
+    load_that_clears,
     shows_breakage,
     with_subject,
 )
@@ -192,9 +193,8 @@ def other_probes_that_clear(finding: Finding, found_by: Probe[Any]) -> list[Prob
     A GPU that was too hot looks well once it is idle, and no retest can run a user's job again. So these take a load of
     the same kind if there is one, or else the passive probe that follows the part's error counters.
     """
-    check = check_named(finding["check"])
-    if check and check.cleared_by and (found_by.for_a_job or finding["status"] == "fail"):
-        return [PROBES[check.cleared_by]]
+    if (load := load_that_clears(finding)) and (found_by.for_a_job or finding["status"] == "fail"):
+        return [PROBES[load]]
     if not found_by.for_a_job:
         return []
     kind = "port" if finding["subject"]["kind"] == "port" else "gpu"

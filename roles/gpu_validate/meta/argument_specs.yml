@@ -220,6 +220,12 @@ argument_specs:
       gpu_validate_max_unclaimed_memory_mib:
         description: "GPU memory in use that no listed process holds."
         type: raw
+      gpu_validate_expected_xgmi_links:
+        description: "xGMI links that each AMD card must have."
+        type: raw
+      gpu_validate_max_xgmi_errors:
+        description: "Corrected xGMI errors since the driver loaded."
+        type: raw
       gpu_validate_min_domain_trays:
         description: "The fewest trays that a tray's NVLink domain must have."
         type: raw

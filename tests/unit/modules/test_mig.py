@@ -27,7 +27,9 @@ def instances(found):
 
 def test_the_layout_is_a_fact(node):
     split, whole = run_module("facts", node)["ansible_facts"]["gpu_info"]["gpus"]
-    listed = [(each["id"], each["profile"], each["sm_count"], round(each["memory_share"], 4)) for each in split["instances"]]
+    listed = [
+        (each["id"], each["profile"], each["sm_count"], round(each["memory_share"], 4)) for each in split["instances"]
+    ]
     assert listed == [
         ("0000:3b:00.0/1/0", "3g.40gb", 60, 0.4984),
         ("0000:3b:00.0/2/0", "1g.10gb", 16, 0.123),

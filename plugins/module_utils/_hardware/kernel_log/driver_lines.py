@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..._core.address import canonical_address, card_of
 from ..._core.log_events import (
+    AMD_WEAR,
     CARD_STOPPED,
     CONFIRM_A_LOST_HEARTBEAT,
     WRONG_MODULE_KINDS,
@@ -18,7 +19,7 @@ from ..._core.log_events import (
     NoticeKind,
     TraceKind,
 )
-from ..pci.sysfs import nvidia_gpus
+from ..pci.sysfs import gpus_on_the_bus
 from .timestamps import Timestamp
 from .xid_lines import gpu_address_in, is_logged_command
 
@@ -36,6 +37,7 @@ _DRIVER_MESSAGES: dict[str, NoticeKind] = {
     "requires use of the NVIDIA open kernel modules": "needs_open_module",
 }
 _LASTING_UNTIL_REBOOT = ("oops", "hard_lockup", *CARD_STOPPED, "nic_heartbeat_lost", *CONFIRM_A_LOST_HEARTBEAT)
+_LASTING_ON_AMD = (*AMD_WEAR, "amd_lost", "amd_start_failed", "amd_reset_failed", "amd_hive_reset_failed")
 ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 # Newer kernels say "Uncorrectable" for "Uncorrected". If a root port logs an error that it received from another
 # device, the group `source` is that device's address.
@@ -59,6 +61,14 @@ class NoticeLine(NamedTuple):
     notice: LogNotice
     prefix: str  # what the logger put before the kernel's message, such as a timestamp
     text: str
+
+
+class DeviceRestart(NamedTuple):
+    """A log line that shows a network card or an AMD GPU starting afresh, which ends some of its earlier errors."""
+
+    pci_address: str | None
+    ends: tuple[NoticeKind, ...]
+    prefix: str
 
 
 def parse_notice_line(line: str) -> NoticeLine | None:
@@ -87,16 +97,17 @@ def outlasts_the_lookback(notice: LogNotice, *, before_boot: bool) -> bool:
     """Whether this trouble counts even if its log line is older than the option `xid_lookback`.
 
     Some trouble is logged once but lasts. That is true of a GPU that the kernel module refused. Until the next reboot,
-    it is also true of an oops, a hard lockup and a dead network card.
+    it is also true of an oops, a hard lockup, a dead network card, and an AMD card that is worn out or has stopped.
     """
-    return notice.kind in WRONG_MODULE_KINDS or (notice.kind in _LASTING_UNTIL_REBOOT and not before_boot)
+    lasts_until_reboot = notice.kind in _LASTING_UNTIL_REBOOT or notice.kind in _LASTING_ON_AMD
+    return notice.kind in WRONG_MODULE_KINDS or (lasts_until_reboot and not before_boot)
 
 
 def assign_pcie_errors_to_gpus(events: list[NoticeEvent], host_root: str) -> list[NoticeEvent]:
     """Attribute each bridge's PCIe error to every GPU below that bridge. Drop the PCIe errors of other devices."""
     pcie_errors = [event for event in events if event["kind"].startswith("pcie_")]
     assigned = [event for event in events if event not in pcie_errors]
-    gpus = nvidia_gpus(host_root) if pcie_errors else []
+    gpus = gpus_on_the_bus(host_root) if pcie_errors else []
     paths = {gpu.address: {bridge.address for bridge in gpu.bridges()} for gpu in gpus}
     for event in pcie_errors:
         device = event["pci_address"] or ""

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar, Union, cast
 
 from ..._core.log_events import (
+    AMD_KINDS,
     ENDED_BY_A_RESET,
     NIC_KINDS,
     ExceptionSite,
@@ -169,10 +170,10 @@ class EventCounter:
 
     def driver_load(self, stamp: Timestamp) -> None:
         """Note that NVIDIA's driver began to load, so that its earlier errors are marked `before_reload`."""
-        self._mark_before_restart(stamp, lambda key: isinstance(key, Xid) or key.kind not in NIC_KINDS)
+        self._mark_before_restart(stamp, lambda key: isinstance(key, Xid) or key.kind not in (*NIC_KINDS, *AMD_KINDS))
 
-    def nic_restart(self, stamp: Timestamp, address: str | None, ends: Collection[str]) -> None:
-        """Note that a network card restarted. Its earlier errors of the kinds in `ends` are marked `before_reload`."""
+    def device_restart(self, stamp: Timestamp, address: str | None, ends: Collection[str]) -> None:
+        """Note that one device restarted. Its earlier errors of the kinds in `ends` are marked `before_reload`."""
         self._mark_before_restart(
             stamp, lambda key: isinstance(key, LogNotice) and key.pci_address == address and key.kind in ends
         )

@@ -16,7 +16,7 @@ from ..._core.log_events import CABLE_KINDS, NIC_KINDS, NicEvent, NicKind, Notic
 from ..pci.sysfs import PciDevice, pci_device
 from ..rdma import cards
 from ..rdma.ports import RdmaPort, device_of_port, is_fast_enough_for_jobs, ports_with_a_cable
-from .driver_lines import ADDRESS, LogNotice, NoticeLine
+from .driver_lines import ADDRESS, DeviceRestart, LogNotice, NoticeLine
 from .xid_lines import is_logged_command
 
 _HEALTH_ISSUE, _SYNDROME = "Health issue observed, ", "synd 0x"
@@ -94,24 +94,13 @@ _WARNING_LEVEL = 4  # syslog's level for a warning. A higher number is less seve
 _MAX_CARDS = 1024
 
 
-class NicRestart(NamedTuple):
-    """A log line that says that a network card started, or that its cable was plugged in.
-
-    `ends` lists the kinds of earlier error that are over once this has happened.
-    """
-
-    pci_address: str | None
-    ends: tuple[NicKind, ...]
-    prefix: str
-
-
 class NicLineParser:
     def __init__(self) -> None:
         # Since Linux 5.16, mlx5 logs a firmware error twice: as "Health issue observed", and later as a "synd" line.
         # This set holds the cards whose "synd" line is still to come, so that it is not counted again.
         self._awaiting_syndrome: set[str] = set()
 
-    def read(self, line: str) -> NoticeLine | NicRestart | None:
+    def read(self, line: str) -> NoticeLine | DeviceRestart | None:
         card = _CARD.search(line)
         if not card or is_logged_command(prefix := line[: card.start()]):
             return None
@@ -123,9 +112,9 @@ class NicLineParser:
                 return None
             return NoticeLine(LogNotice(kind, canonical_address(address)), prefix, text)
         if _CABLE_PLUGGED in text:
-            return NicRestart(canonical_address(address), ("nic_cable_error", "nic_no_power"), prefix)
+            return DeviceRestart(canonical_address(address), ("nic_cable_error", "nic_no_power"), prefix)
         if any(words in text for words in driver.starts):
-            return NicRestart(canonical_address(address), NIC_KINDS, prefix)
+            return DeviceRestart(canonical_address(address), NIC_KINDS, prefix)
         return None
 
     def _is_minor_or_repeated(self, address: str, text: str) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..._core.log_events import KernelLog
+from .amd_lines import without_display_adapters
 from .driver_lines import assign_pcie_errors_to_gpus
 from .event_counter import EventCounter
 from .nic_lines import add_ports_to_nic_events
@@ -128,6 +129,7 @@ def scan(
     events, notices, host_events = counter.events(), counter.notices(), counter.host_events()
     if has_text and not is_log and not (events or notices or host_events):
         return _unreadable(source, _NOT_A_LOG)
+    notices = without_display_adapters(notices, host_root)
     switch_events = [event for event in events if (event["code"] or 0) in SWITCH_CODES]
     return {
         "source": source,

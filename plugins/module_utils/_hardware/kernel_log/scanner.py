@@ -11,18 +11,20 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..._core.log_events import WRONG_MODULE_KINDS
+from .amd_lines import AMD_DRIVER, AMD_KEYWORDS, parse_amd_line
 from .driver_lines import (
     HEADING_KEYWORDS,
     NOTICE_KEYWORDS,
     TRACE_KEYWORDS,
     CallTraceParser,
+    DeviceRestart,
     NoticeLine,
     is_module_frame,
     parse_notice_line,
 )
 from .event_counter import EventCounter
 from .host_lines import HOST_KEYWORDS, FirmwareErrorParser, HostErrorLine, parse_host_line
-from .nic_lines import NIC_KEYWORDS, NicLineParser, NicRestart
+from .nic_lines import NIC_KEYWORDS, NicLineParser
 from .timestamps import Timestamp, journal_timestamp, parse_timestamp
 from .xid_lines import OFF_THE_BUS, XID_KEYWORDS, gpu_address_in, is_logged_command, parse_xid_lines, repeat_count
 
@@ -133,7 +135,7 @@ class Scanner:
             keywords += possible(self._other.keywords)
         if block.lstrip().startswith("{"):
             keywords += _BYTE_LIST_KEYWORDS
-        for driver, driver_keywords in NIC_KEYWORDS.items():
+        for driver, driver_keywords in (*NIC_KEYWORDS.items(), (AMD_DRIVER, AMD_KEYWORDS)):
             if driver in block:
                 keywords += possible(driver_keywords)
         if self._traces.is_in_a_report or any(keyword in HEADING_KEYWORDS for keyword in keywords):
@@ -189,8 +191,8 @@ class Scanner:
             self._counter.reboot()
         elif parsed := parse_host_line(line):
             self._add_host_error(parsed, entry_stamp)
-        elif nic_line := self._nics.read(line):
-            self._add_nic_line(nic_line, entry_stamp)
+        elif device_line := parse_amd_line(line) or self._nics.read(line):
+            self._add_device_line(device_line, entry_stamp)
         else:
             self._scan_trace_line(line, entry_stamp)
             self._firmware.read(line, entry_stamp)
@@ -203,15 +205,15 @@ class Scanner:
         self._firmware.finish()
         self._traces.end_report()
 
-    def _add_nic_line(self, nic_line: NoticeLine | NicRestart, entry_stamp: Timestamp | None) -> None:
-        if isinstance(nic_line, NicRestart):
-            self._counter.nic_restart(
-                entry_stamp or parse_timestamp(nic_line.prefix, self._counter.clock),
-                nic_line.pci_address,
-                nic_line.ends,
+    def _add_device_line(self, device_line: NoticeLine | DeviceRestart, entry_stamp: Timestamp | None) -> None:
+        if isinstance(device_line, DeviceRestart):
+            self._counter.device_restart(
+                entry_stamp or parse_timestamp(device_line.prefix, self._counter.clock),
+                device_line.pci_address,
+                device_line.ends,
             )
         else:
-            self._add_notice(nic_line, entry_stamp)
+            self._add_notice(device_line, entry_stamp)
 
     def _add_notice(self, parsed: NoticeLine, entry_stamp: Timestamp | None) -> None:
         notice, stamp = parsed.notice, entry_stamp or parse_timestamp(parsed.prefix, self._counter.clock)

@@ -114,6 +114,7 @@ class NvmlDevice:
             "nominal_bandwidth_gbs": bandwidth_gbs,
             "ecc_enabled": gpu.flag("GetEccMode"),
             "mig_enabled": gpu.flag("GetMigMode"),
+            "partition_mode": None,
             "persistence_mode": gpu.flag("GetPersistenceMode"),
             "compute_mode": _COMPUTE_MODES.get(gpu.ask("GetComputeMode")),
             "virtualization": _VIRTUALIZATION.get(gpu.ask("GetVirtualizationMode")),
@@ -290,6 +291,12 @@ class NvmlDevice:
 
     def fabric(self) -> Fabric:
         return nvlinks.read_fabric(self._gpu)
+
+    def ras(self) -> None:
+        return None
+
+    def xgmi(self) -> None:
+        return None
 
     def c2c_links_down(self) -> list[int] | None:
         count = self._gpu.field("C2C_LINK_COUNT")

@@ -12,8 +12,12 @@ from ..._core.address import parse_address
 from ..files import read_integer, read_text
 
 GIGATRANSFERS = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0, 7: 128.0}
-RESERVING_DRIVERS = ("vfio-pci", "pci-stub", "nvgrace_gpu_vfio_pci")  # These drivers set a device aside for a guest.
-NVIDIA = "0x10de"
+# These drivers set a device aside for a guest. gim is AMD's host driver for virtual functions.
+RESERVING_DRIVERS = ("vfio-pci", "pci-stub", "nvgrace_gpu_vfio_pci", "gim")
+NVIDIA, AMD = "0x10de", "0x1002"
+_ACCELERATOR_CLASS = "0x1200"
+# The MI100 and the MI200 series call themselves display controllers, as some integrated Radeons do.
+_OLDER_INSTINCT_IDS = ("0x7388", "0x738c", "0x738e", "0x7408", "0x740c", "0x740f", "0x7410")
 _GPU_CLASSES = ("0x0300", "0x0302")
 
 
@@ -62,6 +66,10 @@ class PciDevice:
     @property
     def vendor(self) -> str | None:
         return read_text(self.path / "vendor")
+
+    @property
+    def device_id(self) -> str | None:
+        return read_text(self.path / "device")
 
     @property
     def class_code(self) -> str:
@@ -140,6 +148,24 @@ def nvidia_gpus(host_root: str) -> list[PciDevice]:
         for device in functions_on_the_bus(host_root)
         if device.vendor == NVIDIA and device.class_code.startswith(_GPU_CLASSES) and not device.is_virtual_function
     ]
+
+
+def amd_gpus(host_root: str) -> list[PciDevice]:
+    """Return the AMD Instinct cards. A Radeon or an integrated GPU is not one."""
+    return [
+        device
+        for device in functions_on_the_bus(host_root)
+        if device.vendor == AMD and not device.is_virtual_function
+        if device.class_code.startswith(_ACCELERATOR_CLASS) or device.device_id in _OLDER_INSTINCT_IDS
+    ]
+
+
+def gpus_on_the_bus(host_root: str) -> list[PciDevice]:
+    return nvidia_gpus(host_root) + amd_gpus(host_root)
+
+
+def has_only_amd_gpus(host_root: str) -> bool:
+    return bool(amd_gpus(host_root)) and not nvidia_gpus(host_root)
 
 
 def slot_names(host_root: str) -> dict[str | None, str]:

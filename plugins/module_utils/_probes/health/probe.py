@@ -17,7 +17,7 @@ from ..._hardware.imex import read_imex
 from ..._hardware.pci.sysfs import RESERVING_DRIVERS, pci_device
 from ..._rules import domain_checks
 from ..._rules.expectations import EXPECTED
-from . import nvlink_rules, record, rules
+from . import amd_rules, nvlink_rules, record, rules
 from .nvlink_rules import fabric_state
 from .record import FromGpuInfo, HealthGpu, HealthParameters
 from .tray_rules import judge_tray
@@ -72,13 +72,13 @@ HEALTH: Probe[HealthParameters] = Probe(
     judging=Judging(
         scopes=(Scope("gpu", HealthGpu, rules.judge, record.METRICS, record.panels),),
         thresholds=(*rules.THRESHOLDS, *domain_checks.THRESHOLDS),
-        judge_together=judge_tray,
+        judge_together=lambda judged: (*judge_tray(judged), *amd_rules.missing_from_the_board(judged)),
         judge_info=rules.judge_info,
         info_thresholds=EXPECTED.thresholds,
         needs_kernel_log=True,
     ),
     fleet_rules=FleetRules(
-        traits=(nvlink_rules.LINKS_UP,),
+        traits=(nvlink_rules.LINKS_UP, amd_rules.LINK_COUNT),
         counters=rules.COUNTERS,
         compares_trays=True,
     ),

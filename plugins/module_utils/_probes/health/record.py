@@ -11,7 +11,7 @@ from ..._core.record import GpuEntry, NodeEntry, View
 from ..._core.telemetry import GpuProcess, PowerAndTemperature
 from ..._core.tray import Imex, Tray, position_of
 from ..._core.units import with_unit
-from ..._hardware.device import Ecc, Fabric, NvLinks
+from ..._hardware.device import Ecc, Fabric, NvLinks, Ras, Xgmi
 from ..._rules.expectations import GpuHardware, GpuSettings
 
 
@@ -31,6 +31,8 @@ class HealthMeasurements(PowerAndTemperature):
     processes: list[GpuProcess] | None  # up to 32
     inforom_valid: bool | None
     failed_calls: list[str] | None  # the driver calls that gave an unknown error or timed out
+    ras: Ras | None  # AMD: the error counters of each block, and the bad pages
+    xgmi: Xgmi | None  # AMD: the links to other cards
     c2c_links_down: list[int] | None  # the inactive links to a Grace CPU
     power_source: str | None  # "mains", "battery" or "undersized"
     memory_used_bytes: int | None  # not counting what the driver reserves
@@ -43,6 +45,7 @@ class FromGpuInfo(GpuSettings, GpuHardware):
     """The keys that each GPU's entry copies from the Ansible fact gpu_info, because the rules see only the record."""
 
     mig_enabled: bool | None
+    partition_mode: str | None  # AMD: the compute and memory partition modes, such as "CPX/NPS4"
     persistence_mode: bool | None
     compute_mode: str | None
     default_power_limit_w: float | None
@@ -130,4 +133,7 @@ def panels(gpu: HealthGpu, _view: HealthView) -> Iterator[Panel]:
     if tray := gpu.get("tray"):
         yield Fact("NVLink domain", tray["domain"] or "none")
         yield Fact("Position", position_of(tray))
+    if xgmi := gpu["xgmi"]:
+        yield Fact("xGMI links", xgmi["links"])
+    yield Fact("Partition mode", gpu["partition_mode"])
     yield Fact("MIG instances", gpu["mig_instances"])

@@ -1,6 +1,6 @@
 """Rules for a GPU at rest: its memory, whether jobs can use it, heat and power, and the growth of its error counters.
 
-The rules for NVLink are in nvlink_rules.py.
+The rules for NVLink are in nvlink_rules.py, and those for AMD's cards alone in amd_rules.py.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import cast
 
 from ..._core.comparison import CounterReading, Counters
 from ..._core.finding import Check, Finding
-from ..._core.info import GpuInfo, Info
+from ..._core.info import GpuInfo, Info, is_amd
 from ..._core.input import parse_integer
 from ..._core.record import Record
 from ..._core.repair import CONFIGURE, NO_REPAIR, RESET, SERVICE, Ladder
@@ -18,6 +18,7 @@ from ..._core.subject import gpu_subject
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, floor_percentage, in_unit
 from ..._core.units import MIB, format_duration, plural
+from ..._hardware.amdgpu.ras import XGMI_BLOCK
 from ..._hardware.device import Ecc
 from ..._rules.controller_checks import GROWTH, MAX_CORRECTED, MAX_NEW_ROWS
 from ..._rules.expectations import (
@@ -29,7 +30,7 @@ from ..._rules.expectations import (
 )
 from ..._rules.shared_rules import REMAP_PENDING, row_remaps
 from ..._rules.xid_catalogue import recovery_advice
-from . import nvlink_rules
+from . import amd_rules, nvlink_rules
 from .record import HealthGpu, HealthView
 
 # Memory: ECC errors, remapped rows and repairs.
@@ -57,7 +58,8 @@ ECC_MODE = Check(
 )
 WORN = Check(
     "memory.worn",
-    "fail: too many remapped rows or retired pages, memory that cannot be repaired, or too many SRAM errors",
+    "fail: too many remapped rows or retired pages, memory that cannot be repaired, or too many SRAM errors; "
+    "warn for an AMD card's retired pages",
     "These are the vendor's own grounds for replacement.",
     _RETURN,
     repair=SERVICE,
@@ -80,19 +82,21 @@ RECOVERY = Check(
 )
 
 
-def _memory_faults(ecc: Ecc, limits: Limits) -> Iterator[Finding]:
+def _memory_faults(gpu: HealthGpu, ecc: Ecc, limits: Limits) -> Iterator[Finding]:
     yield from row_remaps(ecc)
     if ecc["retirement_pending"]:
         yield REMAP_PENDING.fail("A page retirement is pending.")
     if count := ecc["uncorrected"]:
-        message = f"{plural(count, 'uncorrectable ECC error')} since the driver loaded."
+        where = amd_rules.uncorrected_blocks(gpu["ras"])
+        message = f"{plural(count, 'uncorrectable ECC error')} since the driver loaded{where}."
         yield UNCORRECTED.fail(message, measured=count, limit=0)
     for count, limit, what in (
         (ecc["uncorrected_rows"], limits[MAX_REMAPPED_ROWS], "rows are remapped for uncorrectable errors"),
         (ecc["retired_pages"], limits[MAX_RETIRED_PAGES], "pages are retired"),
     ):
         if (count or 0) > limit:
-            yield WORN.fail(f"{count} {what}.", measured=count, limit=limit)
+            # One error retires many of an AMD card's pages. Its driver has its own limit, and logs when that is met.
+            yield WORN.finding("warn" if is_amd(gpu) else "fail", f"{count} {what}.", measured=count, limit=limit)
     if ecc["sram_threshold_exceeded"]:
         yield WORN.fail("Uncorrectable SRAM errors have passed the vendor's threshold.")
     if ecc["unrepairable"]:
@@ -211,7 +215,8 @@ MIN_POWER_LIMIT: Threshold[float] = Threshold(
     "min_power_limit_percent", floor_percentage, 100, "The power limit, as a share of the card's default."
 )
 THRESHOLDS = (
-    MAX_REMAPPED_ROWS, MAX_RETIRED_PAGES, MIN_MARGIN, MIN_POWER_LIMIT, *nvlink_rules.THRESHOLDS, MAX_UNCLAIMED
+    MAX_REMAPPED_ROWS, MAX_RETIRED_PAGES, MIN_MARGIN, MIN_POWER_LIMIT, *nvlink_rules.THRESHOLDS, MAX_UNCLAIMED,
+    *amd_rules.THRESHOLDS,
 )  # fmt: skip
 
 INFOROM = Check(
@@ -283,13 +288,17 @@ def _slowdown(clock_events: list[str] | None) -> Finding | None:
     return SLOWDOWN.fail(f"The GPU is slowed down: {words}.", action=None if is_thermal else _POWER)
 
 
-def _too_hot(part: str, temperature_c: int | None, margin_c: int | None, limits: Limits) -> Finding | None:
+def _too_hot(
+    gpu: HealthGpu, part: str, temperature_c: int | None, margin_c: int | None, limits: Limits
+) -> Finding | None:
     min_margin_c = limits[MIN_MARGIN]
     if margin_c is None or (margin_c > 0 and margin_c >= min_margin_c):
         return None
     where = f"{margin_c} C short of" if margin_c > 0 else "at or past"
     message = f"The {part} is at {temperature_c} C, {where} its limit."
-    return TEMPERATURE.finding("warn" if margin_c > 0 else "fail", message, measured=margin_c, limit=min_margin_c)
+    finding = TEMPERATURE.finding("warn" if margin_c > 0 else "fail", message, measured=margin_c, limit=min_margin_c)
+    # The stress test needs CUDA, so the memory test is an AMD card's heaviest load.
+    return {**finding, "cleared_by": "memtest"} if is_amd(gpu) else finding
 
 
 def _lowered_power_limit(gpu: HealthGpu, limits: Limits) -> Finding | None:
@@ -322,7 +331,7 @@ def judge_info(gpu: GpuInfo, info: Info, limits: Limits, tested: bool) -> Iterat
 def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding | None]:
     if not (gpu["tested"] and gpu["ecc"]):
         return
-    yield from _memory_faults(gpu["ecc"], limits)
+    yield from _memory_faults(gpu, gpu["ecc"], limits)
     yield _unread_remaps(gpu, gpu["ecc"])
     yield _wrong_ecc_mode(gpu["ecc"], limits)
     yield _recovery_needed(gpu["recovery_action"])
@@ -330,9 +339,9 @@ def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding 
         yield INFOROM.fail("The InfoROM is corrupt.")
     yield _unanswered_calls(gpu["failed_calls"])
     yield _slowdown(gpu["clock_events"])
-    yield _too_hot("GPU", gpu["temperature_c"], gpu["slowdown_margin_c"], limits)
+    yield _too_hot(gpu, "GPU", gpu["temperature_c"], gpu["slowdown_margin_c"], limits)
     if (memory_c := gpu["memory_temperature_c"]) and gpu["max_memory_temperature_c"]:
-        yield _too_hot("memory", memory_c, gpu["max_memory_temperature_c"] - memory_c, limits)
+        yield _too_hot(gpu, "memory", memory_c, gpu["max_memory_temperature_c"] - memory_c, limits)
     yield _lowered_power_limit(gpu, limits)
     if gpu["power_source"] == "undersized":
         yield POWER_LIMIT.warn(
@@ -342,6 +351,9 @@ def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding 
     yield from unexpected_hardware(gpu, limits)
     yield from nvlink_rules.judge_links(gpu, view, limits)
     yield from nvlink_rules.judge_fabric(gpu, view)
+    if gpu["ras"]:
+        yield from amd_rules.judge_ras(gpu, gpu["ras"], limits)
+    yield amd_rules.too_few_links(gpu, view, limits)
     yield _missing_licence(gpu)
     yield from _unusable_modes(gpu)
     yield _unclaimed_memory(gpu, limits)
@@ -362,6 +374,10 @@ def _read_counters(record: Record) -> Iterator[CounterReading]:
     for gpu in cast("list[HealthGpu]", record["gpus"]):
         readings: dict[str, object] = {**(gpu["ecc"] or {}), **(gpu["nvlink"] or {})}
         counts = {name: count for name in _COUNTER_KEYS if isinstance(count := readings.get(name), int)}
+        if is_amd(gpu) and "retired_pages" in counts:
+            counts["bad_pages"] = counts.pop("retired_pages")
+        if gpu["ras"] and (xgmi := gpu["ras"]["blocks"].get(XGMI_BLOCK)):
+            counts["xgmi_errors"] = xgmi["corrected"]
         if gpu["uuid"] and counts:
             yield CounterReading(gpu_subject(gpu["pci_address"]), gpu["name"], gpu["uuid"], counts)
 
@@ -392,6 +408,10 @@ def _judge_growth(
     what = plural(count, "newly retired page" if "retired_pages" in grown else "newly remapped row")
     yield from over_limit(what, count, 0, limits[MAX_NEW_ROWS], _WATCH_THE_MEMORY, SERVICE)
 
+    count = grown.get("bad_pages", 0)
+    yield from over_limit(plural(count, "newly retired page"), count, 0, None, _WATCH_THE_MEMORY)
+    count, limit = grown.get("xgmi_errors", 0), limits[amd_rules.MAX_XGMI_ERRORS] * days
+    yield from over_limit(plural(count, "new xGMI error"), count, limit, None, amd_rules.LINK_ERRORS.action)
     count = grown.get("lifetime_uncorrected", 0)
     yield from over_limit(plural(count, "new uncorrectable ECC error"), count, 0, None, _WATCH_THE_MEMORY)
 
@@ -404,13 +424,13 @@ def _judge_growth(
 
 
 def _judge_daily_growth(grown: Mapping[str, int], seconds: float, limits: Limits) -> Iterator[Finding]:
-    per_day = {name: count for name, count in grown.items() if name in (*_CORRECTED, *_LINK_ERRORS)}
+    per_day = {name: count for name, count in grown.items() if name in (*_CORRECTED, *_LINK_ERRORS, "xgmi_errors")}
     return _judge_growth(per_day, seconds, limits, "up to this run")
 
 
 COUNTERS = Counters(
     _read_counters,
     _judge_growth,
-    lasting=("lifetime_corrected", "lifetime_uncorrected", *_ROWS),
+    lasting=("lifetime_corrected", "lifetime_uncorrected", "bad_pages", *_ROWS),
     judge_daily=_judge_daily_growth,
 )

@@ -38,6 +38,8 @@ def read_health(device: Device) -> HealthMeasurements:
         "recovery_action": device.recovery_action(),
         "nvlink": device.nvlinks(),
         "fabric": device.fabric(),
+        "ras": device.ras(),
+        "xgmi": device.xgmi(),
         "c2c_links_down": device.c2c_links_down(),
         "power_source": device.power_source(),
         "processes": processes[:_MOST_PROCESSES],

@@ -169,7 +169,7 @@ def _acs_redirects(gpus: list[PciDevice], nics: list[PciDevice]) -> list[str] | 
 
 
 def read_bus(root: Path) -> PciBusFacts:
-    gpus = [gpu for gpu in sysfs.nvidia_gpus(str(root)) if gpu.driver not in sysfs.RESERVING_DRIVERS]
+    gpus = [gpu for gpu in sysfs.gpus_on_the_bus(str(root)) if gpu.driver not in sysfs.RESERVING_DRIVERS]
     ports = one_for_each_physical_function([port for port in rdma_ports(str(root)) if carries_jobs(port, str(root))])
     nics = list(dict.fromkeys(port.pci for port in ports if port.pci))
     return {

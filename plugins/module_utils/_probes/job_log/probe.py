@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, TypedDict, cast
 
 from ..._core.input import parse_number
-from ..._core.log_events import CARD_STOPPED, NIC_KINDS, KernelLog, LoggedLines, XidEvent
+from ..._core.log_events import AMD_CARD_FAULTS, CARD_STOPPED, NIC_KINDS, KernelLog, LoggedLines, XidEvent
 from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import JudgedNode
@@ -79,7 +79,12 @@ def _error_events(log: KernelLog, model: str | None) -> Iterator[LogEvent]:
             yield _event(_xid_kind(meaning), NODE, f"SXid {xid['code']}: {meaning.words} an NVSwitch", xid)
     for notice in log["notices"] or ():
         subject = NODE if notice["kind"] in NIC_KINDS else _gpu_or_node(notice["pci_address"])
-        yield _event("fatal" if notice["kind"] in _FATAL_NOTICES else "minor", subject, notice["message"], notice)
+        yield _event(
+            "fatal" if notice["kind"] in (*_FATAL_NOTICES, *AMD_CARD_FAULTS) else "minor",
+            subject,
+            notice["message"],
+            notice,
+        )
     for error in log["host_events"] or ():
         is_fatal = error["uncorrected"] and error["kind"] in ("machine_check", "memory")
         yield _event("fatal" if is_fatal else "minor", NODE, error["message"], error)

@@ -5,15 +5,12 @@ This file has the options, the choice of devices and back end, and the probe's d
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 import secrets
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
-from ..._core.info import GpuIdentity, GpuInfo
+from ..._core.info import GpuIdentity, GpuInfo, all_amd, is_amd
 from ..._core.input import (
     BadInput,
     Size,
@@ -27,14 +24,16 @@ from ..._core.input import (
 )
 from ..._core.probe import Execution, Judging, MigRules, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext, gpu_entry, untested_entries
-from ..._core.problem import CANCELLED, HUNG, NO_MEMORY, Problem
+from ..._core.problem import CANCELLED, HUNG, Problem
 from ..._core.record import GpuEntry
 from ..._core.task import Task
 from ..._core.units import format_bytes, plural
 from ..._core.untyped import Json
+from ..._hardware.opencl.description import OpenClDevice
+from ..._hardware.opencl.devices import listing, temporary_caches
 from ..._patterns.kernels import MAX_SAMPLES
 from . import opencl, record, rules, worker
-from .record import Flip, MemtestGpu, MemtestParameters, OpenClDevice
+from .record import Flip, MemtestGpu, MemtestParameters
 from .suites import SUITES, TESTS, resolve
 
 BACKENDS = ["auto", "cuda", "opencl"]
@@ -180,15 +179,18 @@ _Environment = dict[str, str]  # environment variables
 _UNKNOWN_BYTES, _UNKNOWN_GBS = 64 << 30, 200
 
 
-@contextlib.contextmanager
-def _temporary_caches() -> Iterator[_Environment]:
-    """Yield variables that move OpenCL's code cache out of the home folder, which may be read-only or shared."""
-    try:
-        scratch = tempfile.TemporaryDirectory(prefix="fleetcheck-opencl-")
-    except OSError as error:
-        raise Problem(NO_MEMORY, f"OpenCL needs a temporary folder to compile in: {error}.") from None
-    with scratch as folder:
-        yield {"XDG_CACHE_HOME": folder, "POCL_CACHE_DIR": os.environ.get("POCL_CACHE_DIR", folder)}
+def _amd_task(context: _Context, gpu: GpuInfo, environment: _Environment) -> Task:
+    return replace(context.task(worker.on_amd_card, gpu), environment=environment, worker_kind="new")
+
+
+def _by_vendor(context: _Context) -> list[GpuEntry]:
+    """Test AMD's cards through OpenCL, and NVIDIA's through CUDA."""
+    if not any(map(is_amd, context.gpus)):
+        return context.load(worker.through_cuda, record.of_the_parent, once_for_each_memory=True)
+    with temporary_caches() as environment:
+        return context.load_with(
+            lambda gpu: _amd_task(context, gpu, environment) if is_amd(gpu) else context.task(worker.through_cuda, gpu)
+        )
 
 
 def _nvidia_through_opencl(
@@ -199,9 +201,11 @@ def _nvidia_through_opencl(
     if chosen and (context.parameters["platform"] or context.parameters["device"]):
         context = replace(context, gpus=[gpu for gpu in context.gpus if gpu["pci_address"] in offered])
         if not context.gpus:
-            raise BadInput(f"gpus leaves out the device that was chosen. {opencl.listing(devices)}")
+            raise BadInput(f"gpus leaves out the device that was chosen. {listing(devices)}")
 
     def task_for(gpu: GpuInfo) -> Task:
+        if is_amd(gpu):
+            return _amd_task(context, gpu, environment)
         task = context.task(worker.through_opencl, gpu)
         arguments = {"request": task.arguments, "device": offered.get(gpu["pci_address"]), "devices": devices}
         return replace(task, arguments=arguments, environment=environment, worker_kind="new")
@@ -237,13 +241,13 @@ def _other_devices(context: _Context, chosen: list[OpenClDevice], environment: _
 def _through_opencl(context: _Context, node: Json) -> list[GpuEntry]:
     """List the OpenCL devices, test the chosen ones and return their entries. Facts about the node go into `node`."""
     parameters, nvidia = context.parameters, {gpu["pci_address"] for gpu in context.survey.gpus}
-    with _temporary_caches() as environment:
+    with temporary_caches() as environment:
         (listed,) = context.run([Task(worker.list_opencl_devices, {}, environment)])
         if listed.problem:
             node["problem"] = listed.problem
             return untested_entries(context.gpus)
         devices = node["opencl_devices"] = listed.data["devices"]
-        allow_cpu = parameters["allow_cpu"] and not context.survey.has_nvidia_gpu
+        allow_cpu = parameters["allow_cpu"] and not context.survey.has_gpu
         chosen = opencl.choose(devices, parameters["platform"], parameters["device"], allow_cpu)
         others = [device for device in chosen if device["pci_address"] not in nvidia]
         if nvidia and not (parameters["platform"] or parameters["device"]):
@@ -261,11 +265,15 @@ def measure(context: _Context) -> Measurements:
     for gpu in context.gpus:
         check_fits(context.parameters, gpu["memory_total_bytes"], f"GPU {gpu['pci_address']}")
         rate_gbs, size = gpu["nominal_bandwidth_gbs"] or _UNKNOWN_GBS, gpu["memory_total_bytes"] or _UNKNOWN_BYTES
+        if is_amd(gpu):  # Its rate has not met hardware, and a partition's is lower still.
+            rate_gbs = _UNKNOWN_GBS
         context.work_s = max(context.work_s, work_s(context.parameters, size, rate_gbs))
     node: Json = {"opencl_devices": None}
-    if context.survey.problem or backend == "cuda" or (backend == "auto" and context.gpus):
-        gpus = context.load(worker.through_cuda, record.of_the_parent, once_for_each_memory=True)
-        return Measurements({"gpu": gpus}, node)
+    only_amd = all_amd(context.gpus)
+    if only_amd and (context.parameters["platform"] or context.parameters["device"]):
+        raise BadInput("platform and device do not choose among AMD Instinct cards. Choose those with gpus.")
+    if only_amd or context.survey.problem or backend == "cuda" or (backend == "auto" and context.gpus):
+        return Measurements({"gpu": _by_vendor(context)}, node)
     try:
         return Measurements({"gpu": _through_opencl(context, node)}, node)
     except Problem as problem:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TypedDict
 
-from ..._core.metric import Method, Metric, Platform, Series, floors, for_an_instance
+from ..._core.info import is_amd
+from ..._core.metric import Method, Metric, Platform, Series, floors, warning_first
 from ..._core.panel import MemoryPanel, Panel
 from ..._core.record import Bounds, LoadedGpu, View, loaded_entries, total_of
 from ..._core.threshold import Limits, Threshold, floor_percentage
@@ -36,16 +37,6 @@ class MemtestParameters(TypedDict):
     drill: bool
 
 
-class OpenClDevice(TypedDict):
-    platform: int
-    platform_name: str
-    device: int
-    name: str
-    type: str
-    pci_address: str | None
-    total_bytes: int
-
-
 class WordError(TypedDict):
     test: str
     offset: int  # in bytes
@@ -68,6 +59,8 @@ class MemtestMeasurements(TypedDict, total=False):
     lends_memory_to_host: bool | None  # The host's kernel also uses the GPU's memory, as on a GH200.
     cache_bytes: int | None
     total_bytes: int | None
+    partitions: int | None  # AMD: how many compute partitions were tested together
+    card_bytes: int | None  # AMD: the card's memory, with any that lies in no partition
     asked_bytes: int | None
     tested_bytes: int | None
     nominal_bandwidth_gbs: float | None  # the theoretical rate, from the bus width and the clock
@@ -126,7 +119,7 @@ def _bandwidth_bounds(gpu: MemtestGpu, _view: MemtestView, limits: Limits) -> Bo
         return None
     warn, fail = (nominal * limits[share] / 100 for share in (BANDWIDTH_WARN, BANDWIDTH_FAIL))
     bounds = floors(warn=warn, fail=fail, nominal=nominal)
-    return for_an_instance(bounds) if "instance" in gpu else bounds
+    return warning_first(bounds) if "instance" in gpu or is_amd(gpu) else bounds
 
 
 def _bandwidth_conditions(gpu: MemtestGpu, view: MemtestView, platform: Platform) -> tuple[object, ...] | None:
@@ -136,6 +129,7 @@ def _bandwidth_conditions(gpu: MemtestGpu, view: MemtestView, platform: Platform
     tests, size = view.parameters["tests"], view.parameters["size_bytes"]
     return (
         "ECC off" if platform.gpu and platform.gpu["ecc_enabled"] is False else None,
+        platform.gpu.get("partition_mode") if platform.gpu else None,
         Method(gpu["backend"], gpu["backend"]) if gpu["backend"] else None,
         # A run of one test is compared only with runs of that test. Any mix of several tests has about the same rate.
         Method(tests[0], tests[0]) if len(tests) == 1 else Method(f"{len(tests)} tests", "tests"),

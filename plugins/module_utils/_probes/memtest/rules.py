@@ -28,6 +28,7 @@ MIN_COVERAGE: Threshold[float] = Threshold(
 )
 THRESHOLDS = (BANDWIDTH_WARN, BANDWIDTH_FAIL, MIN_SIZE, MIN_COVERAGE)
 
+_LEAST_IN_PARTITIONS = 0.98  # The driver keeps a little of the card for itself.
 _DROP_CACHES = "To test more, drop the page cache (sysctl vm.drop_caches=3) and retest."
 
 ERRORS = Check(
@@ -62,6 +63,13 @@ HELD_BY_HOST = Check(
     _DROP_CACHES,
     repair=NO_REPAIR,
     thresholds=(MIN_COVERAGE,),
+)
+NO_PARTITION = Check(
+    "memtest.no_partition",
+    "skip: some of an AMD card's memory lies in no compute partition",
+    "No job can use that memory, and no test can reach it. Linux may have run out of DRM device numbers.",
+    "To test all of it, set the compute partition mode to SPX and retest.",
+    repair=NO_REPAIR,
 )
 CACHED = Check(
     "memtest.cached",
@@ -133,6 +141,14 @@ def _too_little_tested(gpu: MemtestGpu, tested: int, parameters: MemtestParamete
     return COVERAGE.error(message, measured=tested, limit=int(wanted * percent / 100))
 
 
+def _outside_the_partitions(gpu: MemtestGpu) -> Finding | None:
+    card, reachable = gpu["card_bytes"] or 0, gpu["total_bytes"] or 0
+    if reachable >= card * _LEAST_IN_PARTITIONS:
+        return None
+    message = f"{format_bytes(card - reachable)} of the card's {format_bytes(card)} lies in no partition."
+    return NO_PARTITION.skip(message, measured=reachable, limit=card)
+
+
 def _slow_memory(gpu: MemtestGpu, view: MemtestView) -> Finding | None:
     rate = MEMORY_BANDWIDTH.read(gpu, view)
     if not (rate and rate.crossed and rate.nominal):
@@ -152,6 +168,7 @@ def judge(gpu: MemtestGpu, view: MemtestView, limits: Limits) -> Iterator[Findin
     if missed_a_planted_flip(gpu, view.parameters):
         yield SELF_CHECK.error("A bit that was flipped on purpose was not reported exactly.")
     yield _too_little_tested(gpu, tested, view.parameters, limits)
+    yield _outside_the_partitions(gpu)
     yield _slow_memory(gpu, view)
     if gpu["device_type"] == "cpu":
         yield CPU_ONLY.warn(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
 from ..._core.input import Size
 from ..._core.problem import INVALID, Problem
 from ..._core.units import MIB, format_bytes
+from ..._patterns.joined_region import JoinedRegion
 from ..._patterns.kernels import MAX_SAMPLES
 from ..._patterns.region import Backend, ErrorTally, Pass, Region, noise, room_bytes
 from .record import MemtestMeasurements, MemtestParameters, WordError
@@ -43,7 +44,10 @@ def _gbs(size_bytes: int, seconds: float) -> float | None:
 
 class MemoryTester:
     def __init__(
-        self, region: Region, parameters: MemtestParameters, report: Callable[[MemtestMeasurements], None]
+        self,
+        region: Region | JoinedRegion,
+        parameters: MemtestParameters,
+        report: Callable[[MemtestMeasurements], None],
     ) -> None:
         self._region, self._parameters, self._report = region, parameters, report
         self._totals: dict[str, _TestTotals] = defaultdict(_TestTotals)
@@ -165,16 +169,20 @@ def _asked_and_safe_bytes(backend: Backend, size: Size, host_root: str, worker_c
 
 
 def run_tests(
-    backend: Backend,
+    backends: Sequence[Backend],
     parameters: MemtestParameters,
     report: Callable[[MemtestMeasurements], None],
     host_root: str = "/",
     worker_count: int = 1,
 ) -> None:
-    """Allocate the memory and run the tests. Partial results go to `report` often, so a crash does not lose them."""
-    size = Size(parameters["size_bytes"], parameters["size_percent"])
-    asked, safe = _asked_and_safe_bytes(backend, size, host_root, worker_count)
-    region = Region(backend, safe)
+    """Allocate the memory and run the tests. Partial results go to `report` often, so a crash does not lose them.
+
+    `backends` has one back end for each of the card's partitions. They get equal shares of the size.
+    """
+    backend, count = backends[0], len(backends)
+    share = Size(parameters["size_bytes"] and max(parameters["size_bytes"] // count, 1), parameters["size_percent"])
+    asked, safe = zip(*(_asked_and_safe_bytes(each, share, host_root, worker_count * count) for each in backends))
+    region = Region(backend, safe[0]) if count == 1 else JoinedRegion(list(zip(backends, safe)))
     try:
         report(
             {
@@ -182,8 +190,8 @@ def run_tests(
                 "device_type": backend.device_type,
                 "shares_host_memory": backend.shares_host_memory,
                 "cache_bytes": backend.cache_bytes,
-                "total_bytes": backend.total_bytes,
-                "asked_bytes": asked,
+                "total_bytes": sum(each.total_bytes for each in backends),
+                "asked_bytes": sum(asked),
                 "tested_bytes": region.size_bytes,
             }
         )

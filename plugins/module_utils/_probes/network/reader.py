@@ -73,7 +73,7 @@ class PortReader:
         self._with_verbs = devices_with_verbs(host_root) & {port.device for port in self._ports}
         self._with_virtual_functions = cards_that_send_through_virtual_functions(self._ports, host_root)
         self._host_root, self._is_guest = host_root, is_virtual(Path(host_root))
-        self._gpus = [gpu for gpu in sysfs.nvidia_gpus(host_root) if gpu.driver not in sysfs.RESERVING_DRIVERS]
+        self._gpus = [gpu for gpu in sysfs.gpus_on_the_bus(host_root) if gpu.driver not in sysfs.RESERVING_DRIVERS]
         self._above_gpus = {bridge.address for gpu in self._gpus for bridge in gpu.bridges()}
 
     def _pcie(self, nic: PciDevice) -> NicLink:

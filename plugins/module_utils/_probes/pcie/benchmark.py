@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._core.units import KIB, MIB
-from ..._hardware.compute import Compute
+from ..._hardware.compute import Copying
 from ..._loads.copier import CopyBatch, VerifiedCopier
 from .record import PcieMeasurements
 
@@ -63,7 +63,7 @@ def _has_enough_samples(trips: list[_RoundTrip]) -> bool:
 
 
 class CopyBenchmark:
-    def __init__(self, compute: Compute, size_bytes: int, pinned: bool) -> None:
+    def __init__(self, compute: Copying, size_bytes: int, pinned: bool) -> None:
         self._bulk = _bulk_batch(size_bytes)
         self.copier = VerifiedCopier(compute, buffer_bytes(size_bytes), pinned)
 

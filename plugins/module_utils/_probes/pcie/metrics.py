@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from ..._core.info import GUEST_MODES
+from ..._core.info import GUEST_MODES, is_amd
 from ..._core.metric import Method, Metric, Platform, Series, floors
 from ..._core.record import Bounds
 from ..._core.threshold import Limits, Threshold, floor_percentage, gigabytes_a_second
@@ -15,7 +15,7 @@ from ..._loads.record import Direction
 from ..._rules.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH
 from ..._rules.pcie_errors import ERRORS_FAIL, ERRORS_WARN, MAX_UNCORRECTABLE
 from ..._rules.peaks import PEAK_POWER, PEAK_TEMPERATURE
-from .record import PcieGpu, PcieParameters, PcieView, pcie_hops
+from .record import PcieGpu, PcieParameters, PcieView, pcie_hops, uses_opencl
 
 MIN_H2D: Threshold[float | None] = Threshold("min_h2d_gbs", gigabytes_a_second, None, "Host-to-device copy rate.")
 MIN_D2H: Threshold[float | None] = Threshold("min_d2h_gbs", gigabytes_a_second, None, "Device-to-host copy rate.")
@@ -108,7 +108,8 @@ def _copy_bounds(direction: Direction, gpu: PcieGpu, view: PcieView, limits: Lim
     if gpu["path_hidden"] and not (limits[EXPECTED_PCIE_GEN] or limits[EXPECTED_PCIE_WIDTH]):
         # A hypervisor may report a made-up link speed, so a rate that is low for that speed only warns.
         return floors(warn=max(warn, fail), fail=stated, nominal=expected)
-    if "mig" in gpu:  # One instance has only some of the copy engines, and may not fill the link.
+    # One MIG instance has only some of the copy engines, and may not fill the link. No floor has met an AMD card.
+    if "mig" in gpu or is_amd(gpu):
         return floors(warn=max(warn, fail), fail=max(fail / 2, stated), nominal=expected)
     return floors(warn=warn, fail=fail, nominal=expected)
 
@@ -129,6 +130,8 @@ def _copy_conditions(gpu: PcieGpu, view: PcieView, platform: Platform) -> tuple[
         "confidential" if view.node["confidential_computing"] else None,
         path if gpu["transport"] == "pcie" else gpu["transport"],
         _copy_method(view.parameters),
+        Method("opencl", "opencl") if uses_opencl(gpu, view.parameters) else None,
+        platform.gpu.get("partition_mode") if platform.gpu else None,
     )
 
 

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import cast
 
 from ..._core.input import BadInput, parse_boolean, parse_bytes, parse_choice, parse_integer
 from ..._core.probe import ON_AN_IDLE_NODE, Execution, FleetRules, Judging, MigRules, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
+from ..._core.record import GpuEntry
 from ..._core.units import GIB, KIB, format_bytes
 from ..._core.untyped import Json
+from ..._hardware.opencl.devices import temporary_caches
 from ..._hardware.pci.links import Hop, hop_name, line_rate_gbs
 from ..._rules.expectations import EXPECTED_PCIE_GEN, EXPECTED_PCIE_WIDTH, unexpected_link
 from . import metrics, record, rules
-from .record import PcieGpu, PcieParameters, pcie_hops
+from .record import PcieGpu, PcieParameters, pcie_hops, uses_opencl
 from .worker import measure_link
 
 _MEMORY_MODES = ["pinned", "pageable", "unpinned"]
+_BACKENDS = ["auto", "opencl"]
 _SLOW_COPY_GBS, _COPIES = 10, 24  # for the estimate of the probe's time
 
 
@@ -29,6 +33,7 @@ def parse(options: Json) -> PcieParameters:
         # Sample the link at least four times during the load, as the first sample may still show its idle speed.
         "interval_ms": min(parse_integer(options["interval_ms"], "interval_ms", 10, 60_000), window_ms // 4),
         "memory_mode": "pinned" if mode == "pinned" else "pageable",
+        "backend": parse_choice(options["backend"], "backend", _BACKENDS),
         "beside_jobs": parse_boolean(options["beside_jobs"], "beside_jobs"),
     }
 
@@ -68,13 +73,22 @@ def _add_path_summary(gpu: PcieGpu, hops: list[Hop], gpus_behind: Counter[str]) 
         gpu["fair_share_gbs"] = round(min(rate / gpus_behind[hop["downstream"]] for rate, hop in rated), 2)
 
 
+def _load(context: ProbeContext[PcieParameters]) -> list[GpuEntry]:
+    if not any(uses_opencl(gpu, context.parameters) for gpu in context.gpus):
+        return context.load(measure_link, record.of_the_parent)
+    with temporary_caches() as environment:
+        return context.load_with(
+            lambda gpu: replace(context.task(measure_link, gpu), environment=environment, worker_kind="new")
+        )
+
+
 def measure(context: ProbeContext[PcieParameters]) -> Measurements:
     size = context.parameters["size_bytes"]
     for gpu in context.gpus:
         if gpu["memory_total_bytes"] and 2 * size > gpu["memory_total_bytes"]:
             has = format_bytes(gpu["memory_total_bytes"])
             raise BadInput(f"size is {format_bytes(size)} and is needed twice, but GPU {gpu['pci_address']} has {has}.")
-    entries = cast("list[PcieGpu]", context.load(measure_link, record.of_the_parent))
+    entries = cast("list[PcieGpu]", _load(context))
     gpus_behind = Counter(hop["downstream"] for entry in entries for hop in entry.get("hops") or ())
     for gpu, entry in zip(context.gpus, entries):
         entry.update({"max_pcie_gen": gpu["max_pcie_gen"], "max_pcie_width": gpu["max_pcie_width"], "c2c": gpu["c2c"]})
@@ -96,6 +110,7 @@ PCIE: Probe[PcieParameters] = Probe(
             "window_ms": {"type": "int", "default": 1000},
             "interval_ms": {"type": "int", "default": 100},
             "memory_mode": {"type": "str", "choices": _MEMORY_MODES, "default": "pinned"},
+            "backend": {"type": "str", "choices": _BACKENDS, "default": "auto"},
             "beside_jobs": {"type": "bool", "default": False},
         },
         parse=parse,
@@ -105,7 +120,7 @@ PCIE: Probe[PcieParameters] = Probe(
     execution=Execution(
         measure=measure,
         work_s=lambda given: 1 + given["window_ms"] / 1000 + _COPIES * given["size_bytes"] / _SLOW_COPY_GBS / 1e9,
-        libraries=("nvml", "cupy", "nvrtc"),
+        libraries=("nvml", "cupy", "nvrtc", "opencl"),
         worker_kind="kept",
     ),
     judging=Judging(

@@ -5,10 +5,11 @@ A *hop* is one PCIe link on the path from a GPU to its root port. h2d is host to
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TypedDict
 
 from ..._core.finding import Finding, affects_verdict, worst
+from ..._core.info import is_amd
 from ..._core.panel import Panel, PathHop, PathPanel
 from ..._core.record import LoadedGpu, View, total_of
 from ..._core.telemetry import Clocks, Sampled
@@ -22,6 +23,7 @@ class PcieParameters(TypedDict):
     window_ms: int
     interval_ms: int
     memory_mode: str
+    backend: str  # auto or opencl. An AMD card always copies through OpenCL.
     beside_jobs: bool
 
 
@@ -86,6 +88,10 @@ def of_the_parent(instances: list[Any]) -> dict[str, object]:
         of_the_link = [key for key in instance if key in PcieMeasurements.__annotations__ and key not in of_each]
         parent |= {key: instance.pop(key) for key in of_the_link}
     return parent
+
+
+def uses_opencl(gpu: Mapping[str, object], parameters: PcieParameters) -> bool:
+    return is_amd(gpu) or parameters["backend"] == "opencl"
 
 
 def pcie_hops(gpu: PcieGpu) -> list[Hop]:

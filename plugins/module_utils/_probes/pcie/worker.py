@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from contextlib import AbstractContextManager
 
 from ..._core.info import GpuInfo
 from ..._core.problem import NO_MEMORY, Problem
@@ -12,9 +13,11 @@ from ..._core.threshold import Limits
 from ..._core.units import format_bytes
 from ..._core.untyped import Json
 from ..._hardware import host
-from ..._hardware.compute import Compute
+from ..._hardware.compute import Copying
 from ..._hardware.device import Device
 from ..._hardware.drivers import open_compute
+from ..._hardware.opencl.copies import OpenClCopies
+from ..._hardware.opencl.devices import devices_of
 from ..._hardware.pci import sysfs
 from ..._hardware.pci.watch import PathWatch
 from ..._loads.record import Direction
@@ -23,7 +26,7 @@ from ..._worker.child import Channel
 from ..._worker.claim import claimed
 from . import metrics
 from .benchmark import CopyBenchmark, OneWay, buffer_bytes
-from .record import PcieMeasurements, PcieParameters
+from .record import PcieMeasurements, PcieParameters, uses_opencl
 
 
 def _bind_to_local_cpus(endpoint: sysfs.PciDevice) -> PcieMeasurements:
@@ -35,7 +38,14 @@ def _bind_to_local_cpus(endpoint: sysfs.PciDevice) -> PcieMeasurements:
     return {"numa_node": endpoint.numa_node, "numa_bound": bound if endpoint.local_cpus else None}
 
 
-def _transport(compute: Compute, gpu: GpuInfo) -> str:
+def _open_copying(request: LoadRequest[PcieParameters]) -> AbstractContextManager[Copying]:
+    if uses_opencl(request.gpu, request.parameters):
+        # A card's partitions share its PCIe link, so one of them is enough.
+        return OpenClCopies(devices_of(request.gpu, request.host_root)[0])
+    return open_compute(request.target, "nvrtc")
+
+
+def _transport(compute: Copying, gpu: GpuInfo) -> str:
     if compute.shares_host_memory:
         return "integrated"
     return "c2c" if gpu["c2c"] or compute.coherent else "pcie"
@@ -121,7 +131,7 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
                 "counter_totals": watch.totals_before(),
             }
         )
-        compute = cleanup.enter_context(open_compute(request.target, "nvrtc"))
+        compute = cleanup.enter_context(_open_copying(request))
         channel.report({"transport": _transport(compute, gpu)})
         benchmark = CopyBenchmark(compute, size, pinned=parameters["memory_mode"] == "pinned")
         benchmark.copier.send_from_cpu(size)

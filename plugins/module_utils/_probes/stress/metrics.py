@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._core.metric import Method, Metric, Platform, Series, floors, for_an_instance
+from ..._core.metric import Method, Metric, Platform, Series, floors, warning_first
 from ..._core.record import Bounds, loaded_entries
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.threshold import Limits, Threshold, floor_percentage, in_unit, names_model
@@ -121,7 +121,7 @@ def _rate_metric(name: str) -> Metric[StressParameters, StressGpu]:
         stated, peak = limits[FLOORS[name]], peak_tflops(gpu, name)
         if stated and "instance" in gpu:
             share = gpu["instance"]["sm_share"]
-            return for_an_instance(floors(fail=round(stated * share, 2), nominal=round(peak, 2) if peak else None))
+            return warning_first(floors(fail=round(stated * share, 2), nominal=round(peak, 2) if peak else None))
         if stated is not None:
             return floors(fail=stated, nominal=round(peak, 2) if peak else None) if stated else None
         if not peak or gpu["overheated"]:

@@ -9,7 +9,7 @@ from collections import Counter
 from ..._core.telemetry import SLOWDOWNS, GpuProcess
 from ..._core.untyped import Json
 from ..._hardware.device import Device, counter_growth
-from ..._hardware.drivers import open_driver
+from ..._hardware.drivers import open_device
 from ..._worker.child import Channel
 from ..._worker.claim import users_of
 from ..._worker.sampler import known_values, sampling
@@ -33,7 +33,7 @@ def _median(samples: list[Json], key: str) -> float | None:
 
 
 def watch_gpu(channel: Channel[GpuMeasurements], arguments: Json) -> None:
-    device = open_driver().device_with(arguments["uuid"])
+    device = open_device(arguments["gpu"], arguments["host_root"])
     processes, links = read_processes(device)["processes"], device.nvlink_numbers()
     nvlink_before, pcie_before = device.nvlink_error_counts(links), device.pcie_error_counts()
 

@@ -60,7 +60,7 @@ def measure(context: ProbeContext[WatchParameters]) -> Measurements:
     readings = [context.survey.readings[gpu["pci_address"]][WATCH.name] for gpu in gpus]
     pids = sorted({process["pid"] for reading in readings for process in reading["processes"]})
     about_the_job = {"host_root": root, "parameters": parameters, "pids": pids}
-    tasks = [Task(watch_gpu, {"uuid": gpu["uuid"], **parameters}, worker_kind="reader") for gpu in gpus]
+    tasks = [Task(watch_gpu, {"gpu": gpu, "host_root": root, **parameters}, worker_kind="reader") for gpu in gpus]
     tasks.append(Task(watch_processes, about_the_job, worker_kind="reader"))
     if parameters["asks_nccl"]:
         tasks.append(Task(watch_nccl, about_the_job, worker_kind="reader"))

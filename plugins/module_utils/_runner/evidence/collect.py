@@ -1,6 +1,6 @@
 """Collects a node's evidence for a vendor, within one deadline and one size limit.
 
-The evidence is the PCI tree, the kernel log, and the output of nvidia-smi, lspci and nvidia-bug-report.sh.
+The evidence is the PCI tree, the kernel log, and the output of lspci and of the GPU vendor's tools.
 """
 
 from __future__ import annotations
@@ -16,15 +16,18 @@ from ..._core import processes
 from ..._core.commands import ProgramUnavailable, find_program, run_command
 from ..._core.problem import Problem
 from ..._core.units import format_bytes
+from ..._hardware.pci.sysfs import amd_gpus, nvidia_gpus
 from ..._runtime.driver_libraries import DRIVER_ROOTS, library_folder, link_libraries
 from ..._worker import bootstrap
 from ..job.packing import pack
-from .readers import GAVE_UP, print_kernel_log, print_pci_tree
+from .readers import GAVE_UP, print_amd_sysfs, print_kernel_log, print_pci_tree
 from .request import (
+    AMD_SMI_METRIC,
+    AMD_SMI_STATIC,
+    AMD_SYSFS,
     BUG_REPORT,
     KERNEL_LOG,
     LSPCI,
-    NODE_FILES,
     NVIDIA_SMI,
     PCI_TREE,
     BugReportMode,
@@ -32,11 +35,14 @@ from .request import (
     EvidenceRequest,
     evidence_file,
     left_out_file,
+    node_files_for,
 )
 
 _LONGEST_QUERY_S = 60.0
 _BUG_REPORT_SCRIPT = "nvidia-bug-report.sh"
 _UNZIPPED_BUG_REPORT = BUG_REPORT.removesuffix(".gz")  # The script adds .gz only if the node has gzip.
+# With no option, amd-smi metric would also read the xGMI error status, and so clear it.
+_AMD_SMI_METRICS = ("--ecc", "--ecc-blocks", "--pcie", "--power", "--clock", "--temperature")
 _ULIMIT_BLOCK_BYTES = 512
 # A shell script that runs a command with a file size limit. Its first argument ($0) is the limit in blocks. SIGXFSZ is
 # ignored, so that a write past the limit just fails and does not dump core.
@@ -108,8 +114,10 @@ class _EvidenceCollector:
     def __init__(self, request: EvidenceRequest, scratch: Path) -> None:
         self._request, self._tools = request, _Tools(request["host_root"], scratch)
         self._deadline = time.monotonic() + request["timeout_s"]
-        self._share_s = min(request["timeout_s"] / len(NODE_FILES), _LONGEST_QUERY_S)
-        self._share_bytes = request["most_bytes"] // len(NODE_FILES)
+        on_the_bus = {"nvidia": nvidia_gpus(request["host_root"]), "amd": amd_gpus(request["host_root"])}
+        self._names = node_files_for([vendor for vendor, gpus in on_the_bus.items() if gpus])
+        self._share_s = min(request["timeout_s"] / len(self._names), _LONGEST_QUERY_S)
+        self._share_bytes = request["most_bytes"] // len(self._names)
         self._files: list[EvidenceFile] = []
         self._hung_files: set[str] = set()
 
@@ -144,6 +152,12 @@ class _EvidenceCollector:
     def _nvidia_smi(self) -> EvidenceFile:
         return self._output_of(NVIDIA_SMI, "nvidia-smi", [self._tools.find_driver_tool("nvidia-smi"), "-q"])
 
+    def _amd_smi(self, file: str, *arguments: str) -> EvidenceFile:
+        program = find_program(
+            "amd-smi", os.path.join(self._request["host_root"], "opt/rocm"), self._request["host_root"]
+        )
+        return self._output_of(file, "amd-smi", [program, *arguments])
+
     def _lspci(self) -> EvidenceFile:
         return self._output_of(LSPCI, "lspci", [self._tools.find("lspci"), "-D", "-nn", "-vvv"])
 
@@ -160,18 +174,20 @@ class _EvidenceCollector:
         return evidence_file(report["file"], report["content"], flaws)
 
     def collect(self) -> list[EvidenceFile]:
-        # The kernel log is read before any tool calls the driver, because a faulty driver may then flood the log.
         collectors: dict[str, Callable[[], EvidenceFile]] = {
             PCI_TREE: lambda: self._run_reader(PCI_TREE, print_pci_tree),
             KERNEL_LOG: lambda: self._run_reader(KERNEL_LOG, print_kernel_log, self._request["kernel_log"] or ""),
             NVIDIA_SMI: self._nvidia_smi,
+            AMD_SYSFS: lambda: self._run_reader(AMD_SYSFS, print_amd_sysfs),
+            AMD_SMI_STATIC: lambda: self._amd_smi(AMD_SMI_STATIC, "static"),
+            AMD_SMI_METRIC: lambda: self._amd_smi(AMD_SMI_METRIC, "metric", *_AMD_SMI_METRICS),
             LSPCI: self._lspci,
             BUG_REPORT: self._bug_report,
         }
-        for name, collect_file in collectors.items():
+        for name in self._names:
             try:
                 processes.stop_if_asked()
-                self._files.append(collect_file())
+                self._files.append(collectors[name]())
             except (ProgramUnavailable, Problem, OSError) as error:
                 self._files.append(left_out_file(name, str(error)))
         return self._files

@@ -1,4 +1,4 @@
-"""Prints the PCI tree and the kernel log for a node's evidence.
+"""Prints the PCI tree, the kernel log and amdgpu's files for a node's evidence.
 
 Each print_ function is the main function of a child process, because even reading sysfs can hang on a faulty device.
 """
@@ -13,10 +13,17 @@ from ..._core.address import card_of
 from ..._hardware.files import read_text
 from ..._hardware.kernel_log.sources import KMSG, UnreadableLog, file_chunks, open_file, read_ring, ring_with_lost_lines
 from ..._hardware.kernel_log.timestamps import read_clock
-from ..._hardware.pci.sysfs import LinkSpeed, PciDevice, functions_on_the_bus, slot_names
+from ..._hardware.pci.sysfs import LinkSpeed, PciDevice, amd_gpus, functions_on_the_bus, slot_names
 
 GAVE_UP = 3  # The exit code of a reader that could not finish. Its last line of output says why.
 _WHOLE_BOOT_S = 3650 * 86400  # How far back to read the log: longer than any uptime, so it covers the whole boot.
+# Only files that a read leaves as they are. A read of xgmi_error would clear it.
+_AMD_FILES = (
+    *("unique_id", "serial_number", "product_*", "vbios_version", "fw_version/*", "current_*_partition"),
+    *("mem_info_vram_*", "pcie_replay_count", "xgmi_physical_id", "xgmi_num_*", "xgmi_port_num"),
+    *("ras/*_err_count", "ras/aca_*", "ras/features", "ras/event_state", "ras/gpu_vram_bad_pages"),
+    *("hwmon/*/temp*", "hwmon/*/power1_*"),
+)
 _KMSG_PREFIX = re.compile(rb"^\d+,\d+,(\d+),[^;\n]*;", re.MULTILINE)
 
 
@@ -51,6 +58,14 @@ def print_pci_tree(host_root: str) -> None:
         _give_up("sysfs lists no PCI device.")
     for device in map(PciDevice, paths):
         print("  " * len(device.bridges()) + ", ".join(_device_details(device, slots)), flush=True)
+
+
+def print_amd_sysfs(host_root: str) -> None:
+    """Print the driver's files of each AMD card, so that a node without amd-smi has evidence too."""
+    for card in amd_gpus(host_root):
+        for path in (path for pattern in _AMD_FILES for path in sorted(card.path.glob(pattern))):
+            text = read_text(path)
+            print(f"{card.address}/{path.relative_to(card.path)}: {'unreadable' if text is None else text}", flush=True)
 
 
 def _in_dmesg_format(chunk: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Literal, TypedDict
 
 BugReportMode = Literal["off", "safe", "full"]
@@ -9,7 +10,17 @@ FileState = Literal["collected", "incomplete", "left out"]
 
 PCI_TREE, KERNEL_LOG, NVIDIA_SMI, LSPCI = "pci-tree.txt", "kernel.log", "nvidia-smi-q.txt", "lspci.txt"
 BUG_REPORT = "nvidia-bug-report.log.gz"
-NODE_FILES = (PCI_TREE, KERNEL_LOG, NVIDIA_SMI, LSPCI, BUG_REPORT)
+AMD_SYSFS, AMD_SMI_STATIC, AMD_SMI_METRIC = "amdgpu-sysfs.txt", "amd-smi-static.txt", "amd-smi-metric.txt"
+_FILES_OF_A_VENDOR = {"nvidia": (NVIDIA_SMI, BUG_REPORT), "amd": (AMD_SYSFS, AMD_SMI_STATIC, AMD_SMI_METRIC)}
+# In the order in which they are collected. The kernel log is read before any tool calls the driver, because a faulty
+# driver may then flood the log.
+NODE_FILES = (PCI_TREE, KERNEL_LOG, NVIDIA_SMI, *_FILES_OF_A_VENDOR["amd"], LSPCI, BUG_REPORT)
+
+
+def node_files_for(vendors: Collection[str]) -> list[str]:
+    """Return the files to collect from a node with these vendors' GPUs. A node with no GPU counts as NVIDIA's."""
+    others = [files for vendor, files in _FILES_OF_A_VENDOR.items() if vendor not in (vendors or ["nvidia"])]
+    return [name for name in NODE_FILES if not any(name in files for files in others)]
 
 
 class EvidenceRequest(TypedDict):

@@ -8,10 +8,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TypedDict
 
-from ..._hardware.pci.sysfs import NVIDIA, PciDevice, functions_on_the_bus
+from ..._hardware.pci.sysfs import AMD, NVIDIA, PciDevice, functions_on_the_bus
 from ..journal import LOAD_DONE, LOAD_TRIED, read_entries, seconds_since
 
-_AMD = "0x1002"
 # PCI class codes. An NVSwitch is an "other bridge".
 _VGA, _OTHER_BRIDGE = "0x0300", "0x0680"
 _GPU_CLASSES = ("0x0302", "0x0380", "0x1200")  # 3D controller, other display controller, processing accelerator
@@ -29,7 +28,7 @@ class FirstContact(TypedDict):
 def _is_gpu_or_nvswitch(device: PciDevice) -> bool:
     """A BMC's VGA chip does not count. An NVSwitch counts, because it proves a GPU node even if all GPUs are gone."""
     vendor, pci_class = device.vendor, device.class_code[:6]
-    return pci_class in _GPU_CLASSES or (vendor, pci_class) in ((NVIDIA, _VGA), (_AMD, _VGA), (NVIDIA, _OTHER_BRIDGE))
+    return pci_class in _GPU_CLASSES or (vendor, pci_class) in ((NVIDIA, _VGA), (AMD, _VGA), (NVIDIA, _OTHER_BRIDGE))
 
 
 def _has_or_had_gpus(host_root: str) -> bool:

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from ..._hardware.host import uptime_s
+from ..._hardware.pci.sysfs import has_only_amd_gpus
 from . import systemd
 from .notes import Note, Notes
 from .nvidia_smi import fabric_is_coming_up
@@ -31,7 +32,7 @@ def is_booting(host_root: str) -> bool:
             return True
     except StepFailed:  # systemd is too busy to answer.
         return True
-    return fabric_is_coming_up(host_root, _DRIVER_TIMEOUT_S)
+    return not has_only_amd_gpus(host_root) and fabric_is_coming_up(host_root, _DRIVER_TIMEOUT_S)
 
 
 def order_reboot(note: Note) -> None:

@@ -12,11 +12,12 @@ from ..._core import processes
 from ..._hardware.files import read_text
 from .programs import one_line
 
-_GPU_FILE = re.compile(r"/dev/nvidia(\d+|ctl|-uvm|-uvm-tools|-modeset|-nvlink|-nvswitch\w+|-caps[\w/-]+)$")
+_GPU_FILE = re.compile(r"/dev/(kfd|nvidia(\d+|ctl|-uvm|-uvm-tools|-modeset|-nvlink|-nvswitch\w+|-caps[\w/-]+))$")
 _DELETED = " (deleted)"  # /proc adds this to the path of a file that was removed or replaced, as by an upgrade.
 _DAEMONS = re.compile(
     r"nvidia-(persistenced|imex|powerd|gridd|topologyd|device-plugin)|nv-(fabricmanager|hostengine)|nvlsm"
     r"|dcgm-exporter|nvsm([_-]\w+)*|gpu-feature-discovery|nvidia-gpu-device-plugin|gpu-kubelet-plugin|slurmd"
+    r"|rdcd|gpuagent|amd-metrics-exporter"
 )
 _FIRST_USER_ID = 1000  # Lower ids belong to root and to the system's accounts.
 _SLURM_JOB = re.compile(r"/job_\d+|slurmstepd\.scope/(?!system\b)")  # in a process's cgroup

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..._core import processes
 from ..._core.problem import Problem
 from ..._core.repair import StepResult
+from ..._hardware.pci.sysfs import has_only_amd_gpus
 from ..._worker.lock import node_lock
 from .boot import order_reboot
 from .changes import NodeChanges
@@ -65,6 +66,8 @@ def _take_step(note: Note) -> StepResult | None:
             if note["request"]["step"] == "reboot":
                 order_reboot(note)
                 return None
+            if has_only_amd_gpus(host_root):
+                raise StepNotPossible("The step is for NVIDIA's GPUs, and this node's are AMD's.")
             return {"outcome": "done", "detail": _change_and_restore(note)}
     except Problem as error:
         return {"outcome": "not_taken", "detail": str(error)}

@@ -166,7 +166,7 @@ def _archive_without_node_files(action: Action, host: str, why: str) -> Json:
     elif action.check_mode:
         outcome = _outcome(saved, "would be written, with only the ticket and the report", changed=True)
     else:
-        items = saved_items(saved, settings.most_bytes) + [left_out_file(file, why) for file in NODE_FILES]
+        items = saved_items(saved, settings.most_bytes) + [left_out_file(file, why) for file in saved["node_files"]]
         try:
             write_archive(path, host, saved["run"], items, reached=False)
             outcome = _outcome(saved, "written, with only the ticket and the report", changed=True)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, cast
 
 from ....module_utils._core.finding import UNFIT, Finding, Status, affects_verdict, worst
+from ....module_utils._core.info import is_amd
 from ....module_utils._core.panel import Fact
 from ....module_utils._core.probe import Scope
 from ....module_utils._core.problem import UNREACHABLE
@@ -27,9 +28,14 @@ from .swapped_out import SwappedOut, faults_behind, swapped_out, swapped_out_blo
 SubjectKey = tuple[Kind, "str | None"]
 _NEVER_KNOWN = "never known: no earlier run, baseline or history at hand has seen it"
 _NOT_YET_RETESTED = "has taken its place, and has not passed that test yet"
-_GPU_FIELDS = (("Part number", "part_number"), ("VBIOS", "vbios_version"), ("InfoROM", "inforom_version"))
+_GPU_FIELDS = (
+    ("Part number", "part_number"),
+    ("VBIOS", "vbios_version"),
+    ("InfoROM", "inforom_version"),
+    ("Partitions", "partition_mode"),
+)
 _PORT_FIELDS = (("PCI address", "pci_address"), ("GUID", "guid"), ("Firmware", "firmware"))
-_COUNTERS = (("ECC", "ecc"), ("NVLink", "nvlink"))
+_COUNTERS = (("ECC", "ecc"), ("NVLink", "nvlink"), ("xGMI", "xgmi"))
 _COUNTERS_SHOWN_AT_ZERO = ("corrected", "uncorrected")
 
 
@@ -139,6 +145,16 @@ def _counter_fields(entries: list[Mapping[str, Any]]) -> Iterator[Field]:
         yield label, ", ".join(shown)
 
 
+def _amd_fields(address: str | None, facts: Mapping[str, Any], entries: list[Mapping[str, Any]]) -> Iterator[Field]:
+    """Show the errors of each block that has any, and how AMD's own tool shows them."""
+    if not is_amd(facts):
+        return
+    blocks = {name: errors for entry in entries if entry.get("ras") for name, errors in entry["ras"]["blocks"].items()}
+    counts = (f"{name} {kind} {count}" for name, errors in blocks.items() for kind, count in errors.items() if count)
+    yield "Block errors", ", ".join(counts)
+    yield "AMD's view", f"amd-smi metric --ecc --ecc-blocks --gpu {address}; amd-smi bad-pages --gpu {address}"
+
+
 def _add_port_readings(
     readings: dict[str, object], port: Entry, scope: Scope[Any, Any], view: View[Any, Entry]
 ) -> None:
@@ -243,6 +259,7 @@ class PartBlocks:
             *_position_fields(facts, self._known.in_slot("gpu", address)),
             *((label, facts.get(key)) for label, key in _GPU_FIELDS),
             *_counter_fields(entries),
+            *_amd_fields(address, facts, entries),
             *past_fields(self._past, {"kind": "gpu", "id": address}, uuid),
         ]
         problems = dict.fromkeys(each["problem"]["message"] for each in (facts, *entries) if each.get("problem"))

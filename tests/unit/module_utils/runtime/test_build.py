@@ -14,6 +14,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CANCELLED, SETUP, Problem
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime import build, pip
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runtime.locate import find_python
+from tests.support.amd import AmdNode
 from tests.unit.module_utils.runtime.stand_ins import hangs_up, imports, make_wheel, result_of
 
 
@@ -290,3 +291,11 @@ def test_a_wheelhouse_without_a_library_of_the_command_names_it_and_spares_the_e
     with pytest.raises(Problem, match=r"No matching distribution found for pyyaml.* Fill .* by running the playbook"):
         node.ensure(with_command=True)
     assert find_python() == python
+
+
+@pytest.mark.parametrize("cuda", ["auto", "13"])
+def test_an_amd_node_needs_none_of_nvidias_packages(tmp_path, cuda):
+    node = AmdNode(tmp_path / "amd", 2).write()
+    options = {"wheelhouse": None, "with_cublas": True, "nccl": "yes", "check_mode": True}
+    planned = build.ensure_environment(path=str(tmp_path / "runtime"), cuda=cuda, host_root=str(node.root), **options)
+    assert (planned["cuda"], planned["packages"]) == (None, ["pyopencl"])

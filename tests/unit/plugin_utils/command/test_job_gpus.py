@@ -5,6 +5,7 @@ import pytest
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command import job_gpus
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._command.job_gpus import JobGpusUnknown, job_gpu_addresses
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.hostlists import expand_hostlist
+from tests.support.amd import AmdNode
 
 FIRST, SECOND, THIRD = "0000:3b:00.0", "0000:4b:00.0", "0000:5b:00.0"
 MINORS = {FIRST: 2, SECOND: 0, THIRD: 1}  # not in the bus's order, as on many HGX boards
@@ -207,3 +208,13 @@ def test_slurm_is_not_asked_on_a_node_that_shares_no_gpu(prolog):
     prolog.configure(f"{ALL}\nNodeName=gpu08 Name=shard Count=8", "gpu:3\nGresTypes=gpu,shard").scontrol_says("")
     assert prolog.gpus() == [SECOND]
     assert not (prolog.node.root / "scontrol.asked").exists()
+
+
+@pytest.mark.parametrize("gres_conf", ["Name=gpu File=/dev/dri/renderD[128,136,144]", "AutoDetect=rsmi"])
+def test_a_job_on_amd_cards_has_its_cards_loaded_unless_they_are_partitioned(tmp_path, gres_conf):
+    whole, partitioned = (
+        Prolog(AmdNode(tmp_path / mode, 3, mode)).configure(gres_conf, "gpu:3") for mode in ("SPX", "CPX")
+    )
+    assert whole.gpus("0,2") == [whole.node.cards[0].address, whole.node.cards[2].address]
+    with pytest.raises(JobGpusUnknown, match="only a part of a GPU"):
+        partitioned.gpus("0")

@@ -146,6 +146,8 @@ def test_a_node_that_could_not_be_held_or_that_another_run_is_loading_stays_rese
     ("limits", "claims", "is_busy"),
     [
         ({"nvidia.com/gpu": "10"}, "", True),
+        ({"amd.com/gpu": "8"}, "", True),
+        ({"amd.com/cpx_nps4": "1"}, "", True),
         ({"nvidia.com/gpu.shared": "1"}, "", True),
         ({"nvidia.com/mig-1g.10gb": "1"}, "", True),
         ({}, '[{"name":"gpu"}]', True),

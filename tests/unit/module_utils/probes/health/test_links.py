@@ -47,7 +47,7 @@ def judged(sound, links, fabric=None, node=None, of=12, **of_each):
 
 
 def test_a_sound_board_passes_and_declares_its_links_to_the_fleet(sound):
-    (trait,) = HEALTH.fleet_rules.traits
+    trait = HEALTH.fleet_rules.traits[0]
     assert (sound["findings"], list(trait.values(sound))) == ([], [18, 18])
     assert (sound["node"]["nvswitch_count"], sound["node"]["fabric_manager_running"]) == (1, True)
     assert list(trait.values(judged(sound, [0, 0], mig_enabled=True))) == []

@@ -22,7 +22,7 @@ def backend():
 
 def measure(backend, **options):
     found = {}
-    run_tests(backend, MEMTEST.parameters(options), found.update)
+    run_tests([backend], MEMTEST.parameters(options), found.update)
     return found
 
 
@@ -37,6 +37,14 @@ def test_sound_memory_in_uneven_chunks_passes_every_test(backend, monkeypatch):
     found = measure(backend, size=3, tests="full, bit_fade", fade_time="10ms")
     assert [test["name"] for test in found["tests"]] == [*SUITES["full"], "bit_fade"]
     assert (found["tested_bytes"], found["bit_errors"], found["self_check"]) == (3 * MIB, 0, True)
+
+
+def test_a_cards_partitions_are_tested_as_one_range(backend):
+    found, flips = {}, [{"offset": 5, "bit": 0}, {"offset": 3 * MIB + 1, "bit": 2}]
+    options = {"size": 4, "tests": "own_address", "inject": flips}
+    run_tests([backend, open_backend("opencl")], MEMTEST.parameters(options), found.update)
+    assert (found["tested_bytes"], found["self_check"]) == (4 * MIB, True)
+    assert [error["offset"] for error in found["errors"]] == [4, 3 * MIB]
 
 
 @pytest.mark.parametrize("test", ["own_address", "modulo_20", "block_move", "logic_1", "random_access", "bit_fade"])

@@ -1,6 +1,7 @@
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.bootstrap import CODE_PATH
+from tests.support.kernel_checks import EXPECTED_WRONG_BYTES, wrong_bytes_in_opencl_copies
 from tests.support.probes import checks, record
 from tests.unit.stand_ins.conftest import on_node as on_node
 
@@ -54,3 +55,8 @@ def test_the_copies_that_fill_the_load_window_are_verified_too(node, on_node):
         assert phases.copier.corrupt_bytes() == device.copy_counts["h2d"] > device.copy_counts["d2h"]
     """
     on_node(node, EVERY_PHASE, code)
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+def test_the_real_kernels_check_copies_through_opencl(pinned):
+    assert wrong_bytes_in_opencl_copies(pinned=pinned) == EXPECTED_WRONG_BYTES

@@ -3,7 +3,8 @@ import os
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.evidence import collect, readers
-from tests.support.evidence import calls, fit_tools
+from tests.support.amd import AmdNode
+from tests.support.evidence import calls, fit_amd_smi, fit_tools
 from tests.support.node import Node
 
 
@@ -47,3 +48,16 @@ def test_the_ring_buffer_reads_as_dmesg_prints_it(node, monkeypatch, capfd):
     monkeypatch.setattr(readers, "read_ring", lambda: b"5,0,0,-;Linux version\n4,1,12000345,-;NVRM: Xid; 79\n")
     readers.print_kernel_log(str(node.root), "")
     assert capfd.readouterr().out == "[    0.000000] Linux version\n[   12.000345] NVRM: Xid; 79\n"
+
+
+def test_an_amd_node_gives_its_drivers_files_and_amd_smi_and_nothing_that_a_read_clears(node, tmp_path):
+    amd = AmdNode(tmp_path / "amd", 2)
+    amd.cards[1].errors("umc", ue=3)
+    fit_tools(amd.write())
+    fit_amd_smi(amd)
+    request = {"host_root": str(amd.root), "kernel_log": amd.options["kernel_log"], "bug_report": "full"}
+    items = collect._EvidenceCollector(request | {"timeout_s": 60, "most_bytes": 1 << 20}, tmp_path).collect()
+    files = {item["file"]: item["content"].decode() for item in items if item["state"] == "collected"}
+    assert list(files) == [item["file"] for item in items]
+    assert list(files)[2:] == ["amdgpu-sysfs.txt", "amd-smi-static.txt", "amd-smi-metric.txt", "lspci.txt"]
+    assert f"{amd.cards[1].address}/ras/umc_err_count: ue: 3" in files["amdgpu-sysfs.txt"]

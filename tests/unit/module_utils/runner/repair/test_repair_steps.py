@@ -11,6 +11,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.repair impo
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.repair.notes import Notes
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.lock import node_lock
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.shipment import packed_job_code, packed_repair_code
+from tests.support.amd import AmdNode
 from tests.support.node import Port
 from tests.support.probes import checks, record
 from tests.support.repair_programs import DCGM, FABRIC_MANAGER, PERSISTENCE_DAEMON
@@ -31,7 +32,8 @@ def status(tools, step_id=None, check_mode=False):
 
 
 def start(tools, step, step_id="one", check_mode=False, **changed):
-    request = {"id": step_id, "step": step, "host_root": str(tools.root), "gpus": [tools.node.gpu.address]}
+    request = {"id": step_id, "step": step, "host_root": str(tools.root)}
+    request["gpus"] = [gpu.address for gpu in tools.node.gpus[:1]]
     request |= {"cause": "xid.fatal\non GPU 0", "boot": tools.boot} | changed
     return calls.start_step(request, unpack(packed_repair_code())[0], check_mode)
 
@@ -369,3 +371,13 @@ def test_a_program_outside_the_nodes_root_is_never_run(tools, tmp_path, monkeypa
 
 def test_the_probe_job_does_not_carry_the_repair_code():
     assert not [path for path in unpack(packed_job_code())[0] if path.startswith("_runner/repair")]
+
+
+def test_an_amd_node_gets_no_step_of_nvidias_and_its_jobs_are_seen(tmp_path, need):
+    need(os.geteuid() == 0, "root")
+    tools = RepairTools(AmdNode(tmp_path / "node", 2))
+    for step in ("restart_services", "reset"):
+        assert take(tools, step, step, gpus=[])[0] == "not_possible"
+    assert not [command for command in tools.commands() if "nvidia-smi" in str(command)]
+    pid = tools.add_gpu_process(opens="/dev/kfd")
+    assert f"process {pid}" in status(tools)["obstacle"]

@@ -1,0 +1,63 @@
+"""AMD cards in the history and among their peers."""
+
+import copy
+
+import pytest
+
+from tests.support.amd import AmdNode
+from tests.support.history import Diary, found
+from tests.support.simulated import measure
+
+
+@pytest.fixture
+def amd(tmp_path):
+    return AmdNode(tmp_path / "node", 2)
+
+
+@pytest.fixture
+def diary(tmp_path):
+    return Diary(tmp_path / "reports")
+
+
+def test_a_hot_card_stays_failed_until_it_passes_the_memory_test(amd, diary):
+    card = amd.cards[1]
+    card.files["hwmon/hwmon3/temp2_input"] = "103000"
+    assert found(diary.host(measure(amd, ["health"]))) == [("gpu.temperature", card.address)]
+    card.files["hwmon/hwmon3/temp2_input"] = "40000"
+    assert diary.host(measure(amd, ["health"]))["status"] == "fail"
+    assert diary.host(measure(amd, ["health", "memtest", "stress"]))["status"] == "pass"
+
+
+def test_a_fault_follows_its_card_to_another_node(amd, diary, tmp_path):
+    amd.cards[1].stuck_at_zero = [(8, 0)]
+    assert diary.host(measure(amd, ["health", "memtest"]))["status"] == "fail"
+    other = AmdNode(tmp_path / "other", 2)
+    other.cards[0].files["unique_id"] = amd.cards[1].unique_id
+    moved = diary.host(measure(other, ["health"]), "other")
+    assert [gpu["status"] for gpu in moved["gpus"]] == ["fail", "pass"]
+
+
+def test_new_bad_pages_warn(amd, diary):
+    diary.host(measure(amd, ["health"]))
+    amd.cards[1].bad_pages("R" * 16)
+    grown = diary.host(measure(amd, ["health"]))
+    assert (grown["status"], [address for _check, address in found(grown)]) == ("warn", [amd.cards[1].address])
+
+
+def test_a_slow_card_stands_out_among_those_in_its_own_partition_mode(amd, diary, tmp_path):
+    def twins(facts, mode, gbs):
+        for number in range(4):
+            twin = copy.deepcopy(facts)
+            for fact in twin.values():
+                for gpu in fact["gpus"]:
+                    gpu["uuid"] += f"{mode}{number}"
+            for gpu in twin["gpu_memtest"]["gpus"]:
+                gpu["bandwidth_gbs"] = gbs
+            yield f"{mode}{number}", twin
+
+    probes = ["health", "memtest"]
+    hosts = dict(twins(measure(amd, probes), "spx", 4000))
+    hosts |= twins(measure(AmdNode(tmp_path / "cpx", 1, "CPX"), probes), "cpx", 3000)
+    hosts["spx2"]["gpu_memtest"]["gpus"][1]["bandwidth_gbs"] = 3300
+    odd = {name: found(host) for name, host in diary.run(hosts)["hosts"].items() if found(host)}
+    assert odd == {"spx2": [("fleet.outlier", amd.cards[1].address)]}
