@@ -12,6 +12,8 @@ reworded_actions:
   - Reseat the cables and risers of this link, which is above the GPU's own, then retest.
   - Reset the GPU and retest.
   - Reset the GPUs and restart the fabric manager. If the links stay down, reseat the GPU or its bridges.
+  # This one, because MIG instances are now tested.
+  - Turn MIG off, or name the GPU in gpus, and retest outside check mode.
 1.1.0:
   # Not reports, but the settings in names.yml. The stress test runs every precision that a card has, and the memory
   # test's hot part is now the first seconds of the standard level's minute at full heat.
@@ -26,9 +28,19 @@ reworded_actions:
     /report.json/hosts/no-gpu/findings/0/message: AMD Instinct
     /report.json/hosts/no-gpu/msg: AMD Instinct
     /report.json/hosts/no-gpu/probes/health/findings/0/message: AMD Instinct
+  # A GPU that was swapped out no longer counts as a peer. In the merge, that leaves the guests too few for outliers.
   retest:
     /retest.txt: '\nslower\n'
+    /report.json/fleet/groups/*: 3 3 3021.5
+    /report.json/hosts/slower/*: median of 12 like GPUs
   merged:
+    /report.json/fleet/groups/*: "3021.5"
+    /report.json/hosts/slower/*: median of 12 like GPUs
+    /report.json/hosts/eight/*: median of 12 like GPUs
+    /report.json/hosts/narrow-guest/*: has 1
+    /report.json/hosts/slow-guest/*: has 1
+    /gpus.csv/*: "'pcie.width' 'pcie.bandwidth'"
+    /metrics.prom/*: is gone
     /retest.txt: '\nnarrow-guest\n'
     /report.json/hosts/no-gpu/findings/0/message: AMD Instinct
     /report.json/hosts/no-gpu/msg: AMD Instinct
@@ -37,6 +49,7 @@ reworded_actions:
   other-limits:
     /report.json/fleet/groups/*: has 4
     /report.json/hosts/narrow/*: has 5
+    /report.json/hosts/slower/*: median of 12 like GPUs
     /gpus.csv/5/*: health pcie uvm memtest stress
 1.2.0:
   # A standing failure has the message of each test that failed, and not only of the first.
