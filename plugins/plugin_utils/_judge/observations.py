@@ -16,6 +16,7 @@ from ...module_utils._core.units import is_in_the_future
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.judge import judge_record
 from ...module_utils._runner.journal import JournalEntry, is_standalone
+from .._runs.migrate_records import migrated_journal_entry
 from .._runs.run import Host, Run
 from .._state.apply import apply
 from .._state.observation import Observation, ObservationSource, in_start_order
@@ -134,6 +135,7 @@ def _order_of(entry: JournalEntry) -> RunOrder:
 
 def _host_from_entry(entry: JournalEntry, reader: Host) -> Host:
     """Return a `Host` that holds just this journal entry: a probe's record, or a load that never finished."""
+    entry = migrated_journal_entry(entry)
     host = Host(reader.name, info=entry["info"])
     host.plan |= {"level": entry["level"], "began": _order_of(entry)["began"], "waivers": reader.plan["waivers"]}
     host.plan["is_standalone"] = is_standalone(entry["run"])

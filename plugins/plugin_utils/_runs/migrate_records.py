@@ -5,6 +5,7 @@ A run of 1.2.0 can hold records of 1.1.0 too, in merges and in standing failures
 
 from __future__ import annotations
 
+import copy
 import functools
 import types
 import typing
@@ -17,6 +18,7 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.health.record import HealthNode
 from ...module_utils._rules.expectations import GpuHardware
+from ...module_utils._runner.journal import JournalEntry
 
 # Probe parameters that old releases lacked, each with the value that matches how the probe behaved in those releases.
 _PARAMETERS: dict[str, Json] = {
@@ -139,6 +141,16 @@ def add_new_info_keys(info: Json) -> None:
         gpu.setdefault("instances", None)
         gpu.setdefault("vendor", "nvidia")
         gpu.setdefault("partition_mode", None)
+
+
+def migrated_journal_entry(entry: JournalEntry) -> JournalEntry:
+    """Return a copy with today's keys. A node's journal outlasts upgrades, and its command may be older than ours."""
+    migrated = typing.cast(Json, copy.deepcopy(entry))
+    if migrated["record"]:
+        add_new_keys(migrated["record"])
+    if migrated["info"]:
+        add_new_info_keys(migrated["info"])
+    return typing.cast(JournalEntry, migrated)
 
 
 def migrate_info(info: Json) -> None:

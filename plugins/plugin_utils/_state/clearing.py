@@ -32,13 +32,21 @@ from typing import Any, NamedTuple
 
 from ...module_utils._core.event_order import share_a_boot
 from ...module_utils._core.finding import UNFIT, Finding, affects_verdict
-from ...module_utils._core.log_events import CARD_STOPPED, NicEvent, nic_events, was_read
+from ...module_utils._core.log_events import (
+    AMD_CARD_FAULTS,
+    AMD_HIVE_FAULTS,
+    CARD_STOPPED,
+    NicEvent,
+    nic_events,
+    was_read,
+)
 from ...module_utils._core.probe import Probe
 from ...module_utils._core.problem import INVALID, NO_MEMORY
 from ...module_utils._core.record import Record, entries_of, loaded_entries, loads_as_much, subject_of
 from ...module_utils._core.subject import NODE, Subject, part_of, subject_label
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
+from ...module_utils._rules.amd_errors import FATAL as AMD_FATAL
 from ...module_utils._rules.controller_checks import GONE, REGRESSION
 from ...module_utils._rules.driver_errors import kind_logged_once
 from ...module_utils._rules.host_errors import MACHINE_CHECK, MEMORY_ERRORS
@@ -189,11 +197,13 @@ def _read_the_kernel_log_if_needed(fault: Fault, record: Record) -> bool:
 def log_lost_the_evidence(record: Record, fault: Fault, finding: Finding) -> bool:
     """Return whether the fault's lines have dropped out of the kernel log, though the node has not rebooted.
 
-    An oops, a hard lockup or a stopped network card can last until the next boot. The log may wrap or be rotated
-    before then, so a log without those lines does not show that the fault is over.
+    An oops, a hard lockup, a stopped network card or an AMD card's fatal error can last until the next boot. The log
+    may wrap or be rotated before then, so a log without those lines does not show that the fault is over.
     """
     notice_kind = kind_logged_once(finding)
-    lasts_until_reboot = finding["status"] == "fail" and (notice_kind or finding["check"] == CARD.name)
+    lasts_until_reboot = finding["status"] == "fail" and (
+        notice_kind or finding["check"] in (CARD.name, AMD_FATAL.name)
+    )
     # A load probe reads only the lines that are logged while it runs. The passive probes read the older lines.
     if not lasts_until_reboot or PROBES[record["probe"]].loads:
         return False
@@ -201,6 +211,9 @@ def log_lost_the_evidence(record: Record, fault: Fault, finding: Finding) -> boo
     began = record["order"]["began"] if "order" in record else {}
     if not (log and was_read(log) and share_a_boot(began, fault["last_found"])):
         return False
+    if finding["check"] == AMD_FATAL.name:
+        faults = (each for each in log["notices"] or () if each["kind"] in (*AMD_CARD_FAULTS, *AMD_HIVE_FAULTS))
+        return not any(finding["gpu"] in (None, each["pci_address"]) for each in faults)
     if notice_kind:
         return not any(notice["kind"] == notice_kind for notice in log["notices"] or ())
     return not any(_shows_that_card_stopped(event, finding["subject"]) for event in nic_events(log))

@@ -41,6 +41,7 @@ def test_a_healthy_board_passes_and_is_described(amd):
     assert entry["xgmi"] == {"links": 7, "hive_size": 8}
 
 
+@pytest.mark.slow
 def test_the_stand_in_catches_a_read_of_the_file_that_a_read_clears(amd):
     node = amd().write()
     folder = node.cards[1].port.path
@@ -164,6 +165,7 @@ def test_the_memory_test_covers_the_card_and_finds_a_stuck_bit_in_its_last_parti
     assert {error["offset"] for error in faulty["errors"]} == {180 * GIB + 4}
 
 
+@pytest.mark.slow
 def test_cards_that_differ_only_in_their_pci_domain_are_told_apart(amd):
     node = amd(3, layout="guest")
     node.cards[1].stuck_at_zero = [(GIB, 0)]
@@ -192,6 +194,7 @@ def test_a_card_with_seven_partitions_passes_and_says_what_was_out_of_reach(amd)
         ("pcie", {"kernel_fault": -5}, "gpu.fault", "fail"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_under_load_names_its_card_alone(amd, probe, fault, check, status):
     node = amd(mode="CPX")
     vars(node.cards[1]).update(fault)
@@ -215,6 +218,7 @@ def test_errors_and_a_hang_during_a_load_fail_the_card(amd):
 @pytest.mark.parametrize(
     ("probe", "rate", "gbs"), [("memtest", "memory_gbs", [3900, 1500, 900]), ("pcie", "h2d_gbs", [52, 20, 12])]
 )
+@pytest.mark.slow
 def test_floors_warn_first(amd, probe, rate, gbs):
     node = amd(3)
     for card, each in zip(node.cards, gbs):

@@ -4,6 +4,10 @@ import copy
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core import event_order
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
+from tests.support import simulated
 from tests.support.amd import AmdNode
 from tests.support.history import Diary, found
 from tests.support.simulated import measure
@@ -28,6 +32,7 @@ def test_a_hot_card_stays_failed_until_it_passes_the_memory_test(amd, diary):
     assert diary.host(measure(amd, ["health", "memtest", "stress"]))["status"] == "pass"
 
 
+@pytest.mark.slow
 def test_a_fault_follows_its_card_to_another_node(amd, diary, tmp_path):
     amd.cards[1].stuck_at_zero = [(8, 0)]
     assert diary.host(measure(amd, ["health", "memtest"]))["status"] == "fail"
@@ -44,6 +49,7 @@ def test_new_bad_pages_warn(amd, diary):
     assert (grown["status"], [address for _check, address in found(grown)]) == ("warn", [amd.cards[1].address])
 
 
+@pytest.mark.slow
 def test_a_slow_card_stands_out_among_those_in_its_own_partition_mode(amd, diary, tmp_path):
     def twins(facts, mode, gbs):
         for number in range(4):
@@ -61,3 +67,18 @@ def test_a_slow_card_stands_out_among_those_in_its_own_partition_mode(amd, diary
     hosts["spx2"]["gpu_memtest"]["gpus"][1]["bandwidth_gbs"] = 3300
     odd = {name: found(host) for name, host in diary.run(hosts)["hosts"].items() if found(host)}
     assert odd == {"spx2": [("fleet.outlier", amd.cards[1].address)]}
+
+
+def test_a_worn_out_card_stays_failed_after_its_line_has_left_the_log(amd, diary, monkeypatch):
+    monkeypatch.setattr(simulated, "without_order", lambda record: record)
+    clean = amd.log
+
+    def health():
+        return diary.host(run_probe(PROBES["health"], amd.write().options))
+
+    amd.log += amd.cards[1].line("Saved bad pages 1970 reaches threshold value 1966")
+    assert found(health()) == [("kernel_log.amdgpu_fatal", amd.cards[1].address)]
+    amd.log = clean
+    assert found(health()) == [("history.standing", amd.cards[1].address)]
+    monkeypatch.setattr(event_order, "boot_id", lambda: "another")
+    assert found(health()) == []
