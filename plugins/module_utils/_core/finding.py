@@ -130,6 +130,7 @@ class Check:
     # The hardware is not at fault, so a Slurm hook resumes the node once the finding is gone.
     is_transient: bool = False
     of_heat: bool = False  # The finding shows poor cooling. Many such findings in one rack mark the rack as hot.
+    of_the_fabric: bool = False  # A fault of an NVLink rack's switches gives the finding on many of its trays.
     may_follow_heat: bool = False  # Heat can cause the finding, so a hot rack can explain it.
     # A finding of this check means that the checks named here could not be applied to the same subject.
     in_place_of: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._core.finding import Check
+from .._core.finding import Check, Finding
 from .._core.input import parse_boolean, parse_integer
 from .._core.repair import CONFIGURE, SERVICE
 from .._core.threshold import Threshold
@@ -24,7 +24,7 @@ THRESHOLDS = (MIN_TRAYS, REQUIRE_IMEX)
 WRONG_CLIQUE = Check(
     "domain.wrong_clique",
     "fail: a tray is not in the NVLink domain of most trays of its rack, or a GPU not in its tray's; "
-    "warn if two trays share another domain",
+    "warn if two trays share another domain, and no size is stated; error: it differs only from another run's trays",
     "Jobs then reach it over the network, without notice and at a fraction of NVLink's rate.",
     "Check the rack's NVLink partitions, then reset the tray's GPUs. If the partitions were changed on purpose, run "
     "the passive level on the whole rack, and state min_domain_trays.",
@@ -34,7 +34,7 @@ WRONG_CLIQUE = Check(
 TRAYS = Check(
     "domain.trays",
     "fail: an NVLink domain has fewer trays than stated; warn: fewer than like domains; "
-    "skip: the missing trays may be among the hosts that were never read",
+    "skip: the missing trays may be hosts that were not read; error: another run had most of the rack elsewhere",
     "A job that is sized for a whole rack does not fit, or runs partly over the network.",
     "Find the missing trays, and check the rack's NVLink partitions. If this is by design, state min_domain_trays.",
     repair=SERVICE,
@@ -58,3 +58,10 @@ IMEX_DEGRADED = Check(
     repair=CONFIGURE,
     thresholds=(REQUIRE_IMEX,),
 )
+
+
+def domain_to_rejoin(finding: Finding) -> str | None:
+    """Return the domain of the rack's other trays, if the finding says that a whole tray is outside it."""
+    if finding["check"] == WRONG_CLIQUE.name and finding["limit"] and not finding["gpu"]:
+        return str(finding["limit"])
+    return None

@@ -94,7 +94,8 @@ def name_the_findings(findings: list[Finding]) -> str:
     for finding in findings:
         check, subject_id = original_check(finding), finding["gpu"] or finding["subject"]["id"]
         words = (check, "on", subject_id) if subject_id else (check,)
-        names.setdefault(check, " ".join(_NOT_IN_A_NAME.sub("", str(word))[:40] for word in words))
+        longest = 47 if finding["subject"]["kind"] == "domain" else 40  # a UUID, a dot and a clique id
+        names.setdefault(check, " ".join(_NOT_IN_A_NAME.sub("", str(word))[:longest] for word in words))
     return ", ".join(list(names.values())[:_MAX_NAMED_CHECKS]) or "not fully tested"
 
 

@@ -5,7 +5,8 @@ A reason is the text that says why a node is held. The scheduler stores it, so t
     fail: stress.rate on 0000:3b:00.0; must pass: stress(duration=120s) for stress.rate@0000:3b:00.0; 8 GPUs
 
 Each demand reads "probe(options) for check@subject". The subject is the faulty part, and is left out if the fault is
-the whole node's. The limits that were missed may follow in square brackets.
+the whole node's. The limits that were missed may follow in square brackets, or the NVLink domain that a tray must
+rejoin.
 """
 
 from __future__ import annotations
@@ -17,11 +18,13 @@ from urllib.parse import quote, unquote
 
 from ...module_utils._core.finding import Finding, MissedLimit, ladder_of_check, with_subject
 from ...module_utils._core.subject import NODE, PART_KINDS, Subject, gpu_subject
+from ...module_utils._core.tray import domain_subject
 from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
 from ...module_utils._rules.controller_checks import STANDING
+from ...module_utils._rules.domain_checks import WRONG_CLIQUE, domain_to_rejoin
 from .._judge.retests import options_for
 from .._runs.past import Fault, bare_fault
 from .._state.faults import covers
@@ -62,6 +65,8 @@ def _fault_text(finding: Finding) -> str:
     if missed := finding.get("bars", [])[:_MAX_NAMED_LIMITS]:
         limits = (f"{_subject_text(each['subject'])}={each['metric']}={each['limit']}" for each in missed)
         text += f"[{','.join(limits)}]"
+    elif domain := domain_to_rejoin(finding):
+        text += f"[{_subject_text(domain_subject(domain))}]"
     return text
 
 
@@ -76,6 +81,8 @@ def _parse_fault(text: str) -> Finding:
     finding = _standing_finding(match[1], _parse_subject(match[2]))
     if not match[3]:
         return finding
+    if finding["check"] == WRONG_CLIQUE.name:
+        return {**finding, "limit": _parse_subject(match[3])["id"]}
     for missed_limit in match[3].split(","):
         where, metric, limit = missed_limit.split("=")
         if (_parse_subject(where)["kind"], metric) not in METRICS:

@@ -8,19 +8,27 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from ...module_utils._core.finding import UNFIT, Finding, Status, with_subject
+from ...module_utils._core.finding import UNFIT, Finding, Status, check_named, with_subject
 from ...module_utils._core.record import Record
+from ...module_utils._core.repair import SERVICE
 from ...module_utils._core.subject import NODE
 from ...module_utils._core.tray import SEVERAL_TRAYS, domain_subject
 from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
-from ...module_utils._rules.domain_checks import IMEX_DEGRADED, IMEX_DOWN, MIN_TRAYS, TRAYS, WRONG_CLIQUE
+from ...module_utils._rules.domain_checks import (
+    IMEX_DEGRADED,
+    IMEX_DOWN,
+    MIN_TRAYS,
+    TRAYS,
+    WRONG_CLIQUE,
+    domain_to_rejoin,
+)
 from .._runs.past import KnownTray, RackPast
 from .._runs.run import Host, Run
 from .._settings.hostlists import fold_hosts
 from .._state.cohorts import known_tray, remembered_trays
-from .._state.state import State
+from .._state.state import State, open_failures
 from .._state.thresholds import limits_of_host
 
 # What is said of the domain if several of its trays have a finding of this check.
@@ -30,6 +38,7 @@ _SHARED_FAULTS = {
     IMEX_DEGRADED.name: "IMEX is not ready",
 }
 _SHARED_ACTION = "Look first at what the trays share: the rack's switch trays, their manager, and the trays' settings."
+_READ_THE_RACK = "Run the passive level on the whole rack, and then retest."
 
 
 class _Census:
@@ -71,18 +80,6 @@ def _trays_in(run: Run) -> dict[str, KnownTray]:
     return {name: tray for name, host in run.hosts.items() if (tray := known_tray(host))}
 
 
-def _still_valid(remembered: Mapping[str, KnownTray], seen: Mapping[str, KnownTray]) -> dict[str, KnownTray]:
-    """Return the remembered trays that this run has not read, without those of a domain that has got a new id.
-
-    That shows when two trays or more have left the domain for the same other one, and no tray is seen to be in it.
-    """
-    moves = Counter((remembered[name]["domain"], tray["domain"]) for name, tray in seen.items() if name in remembered)
-    gone = {old for (old, new), count in moves.items() if new and count > 1} - {
-        tray["domain"] for tray in seen.values()
-    }
-    return {name: tray for name, tray in remembered.items() if name not in seen and tray["domain"] not in gone}
-
-
 def _still_in_the_fleet(remembered: Mapping[str, KnownTray], inventory: Collection[str]) -> dict[str, KnownTray]:
     """Drop the trays that have left the inventory. One that lacks most of a rack is not the whole fleet's inventory."""
     known = Counter(tray["rack"] for tray in remembered.values())
@@ -99,7 +96,8 @@ def rack_pasts(state: State, run: Run, inventory: Collection[str], at: str) -> d
     if not (seen := _trays_in(run)):
         return {}
     listed = frozenset(inventory)
-    others = _still_valid(_still_in_the_fleet(remembered_trays(state.cohorts, at), listed), seen)
+    remembered = _still_in_the_fleet(remembered_trays(state.cohorts, at), listed)
+    others = {name: tray for name, tray in remembered.items() if name not in seen}
     census = _Census(others | seen)
     surveyed = {name for name, host in run.hosts.items() if host.info and not host.info["problem"]}
     # An unread host may be a tray, unless the history knows it as another kind of server.
@@ -109,6 +107,10 @@ def rack_pasts(state: State, run: Run, inventory: Collection[str], at: str) -> d
 
     records = _compared_records(run, seen)
     faulty = _faulty_trays({name: record["findings"] for name, record in records.items()}, census)
+    findings = {name: record["findings"] for name, record in records.items()}
+    for name in {other for tray in seen.values() for other in census.racks[tray["rack"]]} - records.keys():
+        findings[name] = [fault["finding"] for fault in open_failures(state, name, state.host(name)["machine"])]
+    cut_off = {name for name, own in findings.items() if any(map(_is_a_fabric_failure, own))}
 
     def past_of(name: str) -> RackPast:
         rack, domain = seen[name]["rack"], census.home_domains[name]
@@ -120,6 +122,7 @@ def rack_pasts(state: State, run: Run, inventory: Collection[str], at: str) -> d
             "unread_hosts": unread,
             "unreachable_trays": sum(other in run.hosts for other in in_domain),
             "faulty_trays": faulty[domain],
+            "trays_with_fabric_failures": sorted(cut_off.intersection(census.racks[rack])),
         }
 
     return {name: past_of(name) for name in seen}
@@ -147,7 +150,7 @@ class DomainJudge:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        seen = _trays_in(run)
+        self._seen = seen = _trays_in(run)
         self._pasts = {name: past for name in seen if (past := _rack_past(run.hosts[name]))}
         remembered = {name: tray for past in self._pasts.values() for name, tray in past["other_trays"].items()}
         self._census = _Census(remembered | seen)
@@ -163,38 +166,57 @@ class DomainJudge:
             return record
         findings = [*record["findings"], *self._wrong_cliques[name], *self._too_few_trays(name)]
         unexplained = (finding for finding in findings if not self._other_trays_explain(finding, name))
-        return {**record, "findings": [self._about_the_domain_if_shared(finding, name) for finding in unexplained]}
+        findings = [self._about_the_domain_if_shared(finding, name) for finding in unexplained]
+        return {**record, "findings": [self._without_steps_if_shared(finding, name) for finding in findings]}
 
     def peer_counts(self, name: str) -> dict[str, int]:
-        """Return, by check, how many trays the host was compared with."""
-        if name not in self._records:
-            return {}
-        census = self._census
-        counts = {WRONG_CLIQUE.name: len(census.racks[census.trays[name]["rack"]])}
-        if name in self._pasts and not any(finding["status"] == "skip" for finding in self._too_few_trays(name)):
+        """Return, by check, how many trays the host was compared with. Leave out a check that they cannot decide."""
+        census, counts = self._census, dict[str, int]()
+        if name not in self._records or not (domain := census.trays[name]["domain"]):
+            return counts
+        if census.members[domain] >= min(SEVERAL_TRAYS, self._stated_size(name) or SEVERAL_TRAYS):
+            counts[WRONG_CLIQUE.name] = census.members[domain]
+        if name in self._pasts and all(finding["status"] in ("warn", "fail") for finding in self._too_few_trays(name)):
             counts[TRAYS.name] = census.sizes[census.home_domains[name]]
         return counts
+
+    def _unconfirmed_domains(self, name: str) -> set[str]:
+        """Return the rack's domains of which no tray was read in the same run as this one. They may be no more."""
+        run, trays = self._run, self._census.trays
+        rack = self._census.racks[trays[name]["rack"]]
+        own_run = run.probed_by(run.hosts[name])
+        confirmed = (each for each in rack if each in self._seen and run.probed_by(run.hosts[each]) == own_run)
+        return {domain for each in rack if (domain := trays[each]["domain"])} - {
+            trays[each]["domain"] for each in confirmed
+        }
+
+    def _is_a_known_stray(self, name: str) -> bool:
+        """Return whether an earlier run has found the tray's present domain to be the wrong one."""
+        findings = (fault["finding"] for fault in self._run.hosts[name].past_faults if not fault["ending"])
+        domain = self._census.trays[name]["domain"]
+        return any(domain_to_rejoin(finding) and finding["measured"] == domain for finding in findings)
 
     def _stated_size(self, name: str) -> int | None:
         return limits_of_host(self._run.hosts[name])[MIN_TRAYS]
 
     def _wrong_clique(self, name: str) -> Iterator[Finding]:
         census, record = self._census, self._records[name]
-        domain, home = census.trays[name]["domain"], census.home_domains[name]
-        if domain == home:
+        domain, home, stated = census.trays[name]["domain"], census.home_domains[name], self._stated_size(name)
+        # A GPU that has not registered with the fabric has a finding for that, and MIG turns NVLink off.
+        if not domain and any(gpu["status"] in UNFIT or gpu.get("mig_enabled") for gpu in record["gpus"]):
             return
-        if domain:
-            stated = self._stated_size(name)
-            if stated and census.members[domain] >= stated:
-                return
-        elif any(gpu["status"] in UNFIT or gpu.get("mig_enabled") for gpu in record["gpus"]):
-            return  # A GPU that has not registered with the fabric has a finding for that, and MIG turns NVLink off.
-        status: Status = "warn" if domain and census.members[domain] > 1 else "fail"
-        message = (
-            f"The tray's NVLink domain is {domain or 'none'}; "
-            f"{census.members[home]} trays of rack {census.trays[name]['rack']} are in {home}."
-        )
-        yield WRONG_CLIQUE.finding(status, message, measured=domain, limit=home)
+        if not home and stated and stated > 1:
+            yield WRONG_CLIQUE.fail(f"The tray is in no NVLink domain; one of {stated} trays is expected.")
+        if domain == home or (domain and stated and census.members[domain] >= stated):
+            return
+        status: Status = "warn" if domain and census.members[domain] > 1 and not stated else "fail"
+        own = f"The tray's NVLink domain is {domain or 'none'}"
+        others = f"{census.members[home]} trays of rack {census.trays[name]['rack']}"
+        if domain and home in self._unconfirmed_domains(name) and not self._is_a_known_stray(name):
+            message = f"{own}; in another run, {others} were in {home}. The rack's partitions may have changed."
+            yield WRONG_CLIQUE.finding("error" if status == "fail" else status, message, action=_READ_THE_RACK)
+        else:
+            yield WRONG_CLIQUE.finding(status, f"{own}; {others} are in {home}.", measured=domain, limit=home)
 
     def _too_few_trays(self, name: str) -> Iterator[Finding]:
         census, past = self._census, self._pasts.get(name)
@@ -209,8 +231,14 @@ class DomainJudge:
         message += f"{expected} are expected." if stated else f"like domains have {expected}."
         figures: Json = {"measured": size, "limit": expected, "subject": domain_subject(domain)}
         in_rack = len(census.racks[census.trays[name]["rack"]])
+        unconfirmed = sum(census.members[other] for other in self._unconfirmed_domains(name) if census.sizes[other])
         if size + past["unread_hosts"] >= expected or 2 * in_rack <= expected:
             yield TRAYS.skip(f"{message} The others may be hosts that no run has read.", **figures)
+        elif size + unconfirmed >= expected:
+            # If most of the rack is in this domain, the rack has probably got a new id.
+            status: Status = "error" if stated and 2 * size <= in_rack else "skip"
+            message += f" In another run, {unconfirmed} more trays of its rack were in other domains."
+            yield TRAYS.finding(status, message, action=_READ_THE_RACK, **figures)
         else:
             yield TRAYS.finding("fail" if stated else "warn", message, **figures)
 
@@ -236,6 +264,19 @@ class DomainJudge:
         shared: Finding = {**finding, "message": message, "action": f"{_SHARED_ACTION} {finding['action']}"}
         return with_subject(domain_subject(domain), shared)
 
+    def _without_steps_if_shared(self, finding: Finding, name: str) -> Finding:
+        """No reset or reboot of a tray cures a fault of the rack's switches, so leave such a failure to a person."""
+        trays = self._pasts[name]["trays_with_fabric_failures"] if name in self._pasts else []
+        if len(trays) < SEVERAL_TRAYS or not _is_a_fabric_failure(finding):
+            return finding
+        action = f"NVLink has failed on {len(trays)} trays of the rack: {fold_hosts(trays)}. {_SHARED_ACTION}"
+        return {**finding, "action": f"{action} Then reset the GPUs, and retest.", "repair": list(SERVICE)}
+
+
+def _is_a_fabric_failure(finding: Finding) -> bool:
+    check = check_named(finding["check"])
+    return finding["status"] == "fail" and bool(check and check.of_the_fabric)
+
 
 def _rack_past(host: Host) -> RackPast | None:
     """The node's command and a directly called module know of no other host, so they cannot count trays."""
@@ -243,4 +284,4 @@ def _rack_past(host: Host) -> RackPast | None:
 
 
 def _may_be_shared(finding: Finding) -> bool:
-    return finding["check"] in _SHARED_FAULTS and finding["subject"] == NODE and finding["status"] != "skip"
+    return finding["check"] in _SHARED_FAULTS and finding["subject"] == NODE and finding["status"] in ("warn", "fail")

@@ -34,6 +34,7 @@ from .._state.clearing import (
     is_hard_enough,
     log_lost_the_evidence,
     mig_layout_hides_the_fault,
+    rack_is_confirmed,
 )
 from .._state.cohorts import date_days_before
 from .._state.faults import (
@@ -168,6 +169,8 @@ def _retest_hint(fault: Fault, finding: Finding, observation: Observation) -> st
         return f"The GPU's MIG instances may leave out the part that failed. Retest with MIG off{earlier_layout}."
     if any(log_lost_the_evidence(record, fault, finding) for record in retests):
         return "Reboot the node first: nothing in its kernel log shows that this has ended."
+    if not rack_is_confirmed(observation, fault):
+        return "Retest the whole rack in one playbook. If its partitions are small by design, state min_domain_trays."
     hard_enough = [record for record in retests if is_hard_enough(record, fault)]
     if not all(digests_are_confirmed(observation, fault, finding, record) for record in hard_enough):
         return "This run had too few like GPUs to confirm the results. Retest it in one run with like nodes."

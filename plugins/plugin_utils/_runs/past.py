@@ -259,6 +259,7 @@ class RackPast(TypedDict):
     unread_hosts: int  # how many of the inventory's hosts may be trays that no run has read
     unreachable_trays: int  # how many of the domain's known trays were in the run, and could not be read
     faulty_trays: dict[str, list[str]]  # by check: the domain's trays that found such a fault in themselves in that run
+    trays_with_fabric_failures: list[str]  # those of its rack, in that run or still uncleared
 
 
 class _OptionalPastKeys(TypedDict, total=False):

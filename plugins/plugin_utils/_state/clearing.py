@@ -48,6 +48,7 @@ from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
 from ...module_utils._rules.amd_errors import FATAL as AMD_FATAL
 from ...module_utils._rules.controller_checks import GONE, REGRESSION
+from ...module_utils._rules.domain_checks import TRAYS, domain_to_rejoin
 from ...module_utils._rules.driver_errors import kind_logged_once
 from ...module_utils._rules.host_errors import MACHINE_CHECK, MEMORY_ERRORS
 from ...module_utils._rules.nic_errors import CARD
@@ -150,6 +151,7 @@ def _passed_a_full_retest(observation: Observation, fault: Fault, finding: Findi
         and not log_lost_the_evidence(record, fault, finding)
         and _values_are_back_within_limits(observation, fault, finding, record)
         and not _passes_only_for_lack_of_peers(observation, fault)
+        and rack_is_confirmed(observation, fault)
         and digests_are_confirmed(observation, fault, finding, record)
         and tested_the_part(observation, fault, finding, record)
     )
@@ -256,6 +258,16 @@ def _passes_only_for_lack_of_peers(observation: Observation, fault: Fault) -> bo
     if not fault["features"] or _had_enough_peers(observation, fault) or changed_thresholds(fault, observation):
         return False
     return fault["features"] == compared_features(observation, fault["finding"])
+
+
+def rack_is_confirmed(observation: Observation, fault: Fault) -> bool:
+    """Return whether a fault that only the rack's other trays can show is gone. A tray alone always looks right."""
+    if fault["finding"]["check"] == TRAYS.name:
+        return bool(_peer_count(observation, fault))
+    if not (domain := domain_to_rejoin(fault["finding"])):
+        return True
+    tray = observation.host.tray
+    return bool((tray and tray["domain"] == domain) or _peer_count(observation, fault))
 
 
 def digests_are_confirmed(observation: Observation, fault: Fault, finding: Finding, record: Record) -> bool:

@@ -15,7 +15,6 @@ from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
 from ...module_utils._rules.controller_checks import OUTLIER
-from ...module_utils._rules.domain_checks import TRAYS, WRONG_CLIQUE
 from ...module_utils._rules.ports import is_ignored
 from ...module_utils._rules.shared_rules import COUNT
 from .._runs.past import Fault, Machine, topic_of
@@ -177,9 +176,6 @@ def measured_values(missed: MissedLimit, record: Record, observation: Observatio
 
 def compared_features(observation: Observation, finding: Finding) -> Json | None:
     """Return the facts about this node that were compared with like nodes, if such a comparison gave the finding."""
-    if finding["check"] in (WRONG_CLIQUE.name, TRAYS.name):
-        tray = observation.host.tray
-        return {"domain": tray["domain"] if tray else None}
     for record in reversed(observation.records):
         rules = PROBES[record["probe"]].fleet_rules.twin_rules
         if rules and record["probe"] == finding.get("probe") and check_named(finding["check"]) in rules.checks:

@@ -8,6 +8,7 @@ import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._worker.lock import node_lock
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.slurm_reason import for_slurm
+from tests.support import nvl72
 from tests.support.command import COMMAND, check
 from tests.support.probes import checks, record
 from tests.support.slurm import LOW_GPU_COUNT, Accounting, Slurm, can_run
@@ -67,6 +68,15 @@ def test_cuda_that_starts_again_is_proved_by_a_load_before_the_node_resumes(hook
     assert (hooks.run("health-check"), hooks.state[0]) == (0, "drain")
     hooks.node.gpu.cuda_faults.clear()
     assert (hooks.run("health-check", "gpu_gate_release=false"), hooks.state[0]) == (0, "drain")
+    assert (hooks.run("health-check"), hooks.state) == (0, OPEN)
+
+
+def test_imex_that_a_jobs_other_trays_have_stopped_drains_no_tray_at_the_jobs_end(hooks):
+    nvl72.run_imex(nvl72.as_a_tray(hooks.node), absent=nvl72.ADDRESSES[1:])
+    assert (hooks.run("epilog"), hooks.state) == (0, OPEN)
+    assert (hooks.run("epilog", "require_imex=true"), hooks.state[0]) == (1, "drain")
+    assert (hooks.run("health-check"), hooks.state[0]) == (0, "drain")
+    nvl72.run_imex(hooks.node)
     assert (hooks.run("health-check"), hooks.state) == (0, OPEN)
 
 

@@ -34,6 +34,7 @@ FABRIC = Check(
     repair=ANY_STEP,
     stops_jobs=True,
     is_transient=True,
+    of_the_fabric=True,
 )
 UNHEALTHY = Check(
     "fabric.unhealthy",
@@ -43,6 +44,7 @@ UNHEALTHY = Check(
     "Read the fabric manager's log and mend what it names. Then restart it or reset the GPU, and retest.",
     repair=ANY_STEP,
     is_transient=True,
+    of_the_fabric=True,
 )
 NO_MANAGER = Check(
     "fabric.no_manager",
@@ -165,6 +167,7 @@ LINKS = Check(
     "Restart the fabric manager, reset the GPUs or reboot. If the links stay down, reseat the GPU or its bridges.",
     repair=ANY_STEP,
     thresholds=(EXPECTED_NVLINKS,),
+    of_the_fabric=True,
 )
 ERRORS = Check(
     "nvlink.errors",
@@ -173,6 +176,7 @@ ERRORS = Check(
     "Reset the GPUs and watch the counters under load. If they grow again, reseat the GPU or its bridges.",
     repair=RESET,
     thresholds=(MAX_ERRORS,),
+    of_the_fabric=True,
 )
 C2C = Check(
     "c2c.down",

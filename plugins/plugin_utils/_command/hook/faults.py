@@ -9,9 +9,11 @@ from ....module_utils._core.problem import BUSY
 from ....module_utils._core.subject import gpu_subject
 from ....module_utils._core.units import GIB, format_bytes
 from ....module_utils._core.untyped import Json
+from ....module_utils._rules.domain_checks import IMEX_DOWN, REQUIRE_IMEX
 from ....module_utils._runner.journal import is_standalone
 from ..._judge.fleet import observation_of
 from ..._state.relaxing import changed_thresholds, same_check_and_subject
+from ..._state.thresholds import limits_of_host
 from ..checking import CheckResult
 
 _LEFTOVER_BYTES = 2 * GIB  # A process that holds less GPU memory, such as a monitoring agent, hinders no user's job.
@@ -79,6 +81,16 @@ def node_faults(checked: CheckResult) -> list[Finding]:
         checked, [each["subject"]["id"] for each in findings if each["check"] == BUSY.name and each["gpu"]]
     )
     return sorted(faults, key=lambda fault: not stops_jobs(fault))
+
+
+def faults_at_a_jobs_start_or_end(checked: CheckResult) -> list[Finding]:
+    """Return the faults for which a prolog or an epilog drains the node.
+
+    The site's own prolog and epilog may be starting or stopping IMEX just now, on this tray or the job's others.
+    """
+    if limits_of_host(checked.host)[REQUIRE_IMEX]:
+        return node_faults(checked)
+    return [fault for fault in node_faults(checked) if original_check(fault) != IMEX_DOWN.name]
 
 
 def failures_from_playbooks(checked: CheckResult) -> list[Finding]:

@@ -21,7 +21,14 @@ from ..._gate.node_plan import needs_review
 from ..._gate.reason import HOOK_STATUSES, Reason
 from ..checking import CheckResult, ProberProcess, finish_check, start_prober
 from ..slurm_programs import SlurmUnavailable
-from .faults import check_obstacles, failures_from_playbooks, leftover_processes, node_faults, stops_jobs
+from .faults import (
+    check_obstacles,
+    failures_from_playbooks,
+    faults_at_a_jobs_start_or_end,
+    leftover_processes,
+    node_faults,
+    stops_jobs,
+)
 from .log import HookLog, describe_finding
 from .settings import HookSettings, fallback_gate_settings, read_hook_settings
 from .slurm_node import SlurmNode
@@ -55,12 +62,15 @@ class _Hook:
         arguments = argparse.Namespace(**vars(self._arguments) | changes)
         return finish_check(start_prober(arguments, self._installed_in))
 
+    def _faults(self, checked: CheckResult) -> list[Finding]:
+        return node_faults(checked) if self._name == "health-check" else faults_at_a_jobs_start_or_end(checked)
+
     def _after_exiting_processes(self, checked: CheckResult) -> CheckResult:
         """Check again for a few seconds while a busy GPU is the only fault. The previous job may still be exiting."""
         # Stop only when a check that began after the grace time still finds the GPU busy. A slow check that began
         # earlier may have seen processes that have exited since.
         began = self._started
-        while began - self._started < _EXITING_S and {fault["check"] for fault in node_faults(checked)} == {BUSY.name}:
+        while began - self._started < _EXITING_S and {fault["check"] for fault in self._faults(checked)} == {BUSY.name}:
             began = time.monotonic()
             checked = self._check_again()
         return checked
@@ -205,7 +215,7 @@ class _Hook:
                 checked = self._resume_if_passed(node, checked)
             except SlurmUnavailable as why:
                 self._troubles.append(f"Slurm cannot be read. {why}")
-        faults = node_faults(checked)
+        faults = self._faults(checked)
         self._log_findings(checked, faults)
         must_stop = False
         if faults:

@@ -12,6 +12,7 @@ from ....module_utils._core.finding import Finding, original_check
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
 from ....module_utils._rules.controller_checks import DRIFT, HOT_RACK, OUTLIER
+from ....module_utils._rules.domain_checks import TRAYS, WRONG_CLIQUE
 from ..._runs.folder import DEFAULT_DIR
 from ..._runs.run import Host
 from ..._settings.hostlists import fold_hosts
@@ -32,6 +33,7 @@ _TWIN_CHECKS = {
 _DIGEST_CHECKS = {
     check for probe in PROBES.values() for rules in probe.fleet_rules.digest_rules for check in rules.failures
 }
+_TRAY_CHECKS = {WRONG_CLIQUE.name, TRAYS.name}
 _PER_HOST_VARIABLES = {name for probe in PROBES.values() for name in probe.options.variables.values()}
 _MOST_PARTNERS = 3  # Two would be enough to tell a fault of the node from a fault of one network path.
 
@@ -39,7 +41,7 @@ _MOST_PARTNERS = 3  # Two would be enough to tell a fault of the node from a fau
 def needs_peers(host: Host, found: Finding) -> bool:
     """Tell whether the finding shows only when the host is compared with like nodes."""
     check = original_check(found)
-    if check not in _TWIN_CHECKS | _DIGEST_CHECKS:
+    if check not in _TWIN_CHECKS | _DIGEST_CHECKS | _TRAY_CHECKS:
         return check in (OUTLIER.name, DRIFT.name)
     alone = (each for record in host.records.values() for each in record["findings"])
     return not matching_finding(found, list(alone))
@@ -61,8 +63,11 @@ def baseline_for(report: Report, host: Host, faults: list[Finding]) -> list[str]
         siblings = [folder.with_name(run_id) for run_id in run.baseline["runs"]]
         if all(map(Path.is_dir, siblings)):
             earlier = list(map(str, siblings))
+    not_in_a_baseline = _DIGEST_CHECKS | _TRAY_CHECKS
     checks = {
-        found["check"] for found in faults if needs_peers(host, found) and original_check(found) not in _DIGEST_CHECKS
+        found["check"]
+        for found in faults
+        if needs_peers(host, found) and original_check(found) not in not_in_a_baseline
     }
     # Drift is never judged against the history, so to repeat a finding of drift this run must be in the baseline.
     history_serves = host.past and host.past["from_history"] and not judged_again and DRIFT.name not in checks
@@ -183,6 +188,8 @@ def command_lines(report: Report, host: Host, findings: list[Finding]) -> list[s
         lines.append(f"{HOT_RACK.name} shows only if the rack's nodes run beside other racks'. Add them to --limit.")
     if any(original_check(found) in _DIGEST_CHECKS and needs_peers(host, found) for found in faults):
         lines.append("Its results differ only from those of other nodes' GPUs. Add two like nodes to --limit.")
+    if any(original_check(found) in _TRAY_CHECKS and needs_peers(host, found) for found in faults):
+        lines.append("Its NVLink domain is judged by the rack's other trays. Add them to --limit.")
     if left_out := [key for key in variables if key in unshared]:
         lines.append(
             f"Left out, as it differs among the hosts: {', '.join(left_out)}. "

@@ -3,13 +3,20 @@
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import UNREACHABLE, problem
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.repair import ANY_STEP, SERVICE
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.decision import decide
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.demands import demanded_faults
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.reason import Reason
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.unmet_demands import apply_demands
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet, observation_of
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.pasts import attach_pasts
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.samples import samples_by_host
+from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._state.state import State
 from tests.support import gate, nvl72
 from tests.support.history import finding
 from tests.support.network import findings
 from tests.support.nvl72 import ADDRESSES, domain_of, placed, rack
+from tests.support.simulated import as_run
 
 A, B = domain_of("a"), domain_of("b")
 EIGHTEEN = {"thresholds": {"min_domain_trays": 18}}
@@ -83,9 +90,81 @@ def test_a_partition_of_two_trays_warns_unless_it_is_stated(run, passive):
     assert findings(run(rack(passive) | pair, thresholds={"min_domain_trays": 2})) == {}
 
 
-def test_a_rack_whose_domain_has_a_new_id_raises_no_alarm(run, passive):
+def in_clique(passive, clique, indexes):
+    return {f"a{index}": placed(passive, "a", index, clique) for index in indexes}
+
+
+def test_two_strays_fail_if_a_larger_domain_is_stated(run, passive):
+    pair = in_clique(passive, 7, (0, 1))
+    expected = {key: [("domain.wrong_clique", "fail", None)] for key in pair}
+    assert findings(run(rack(passive) | pair, **EIGHTEEN)) == expected
+    assert findings(run(pair, rack(passive), **EIGHTEEN)) == expected
+
+
+def test_trays_in_no_domain_fail_if_one_is_stated(run, passive):
+    hosts = in_clique(passive, None, range(18))
+    assert findings(run(hosts, **EIGHTEEN)) == {key: [("domain.wrong_clique", "fail", None)] for key in hosts}
+
+
+@pytest.mark.parametrize(
+    ("count", "check"), [(1, "domain.wrong_clique"), (2, "domain.wrong_clique"), (4, "domain.trays")]
+)
+def test_a_few_trays_of_a_changed_rack_are_undecided_until_the_rack_is_read(run, diary, passive, count, check):
+    run(rack(passive), **EIGHTEEN)
+    changed, few = in_clique(passive, 7, range(18)), in_clique(passive, 7, range(count))
+    undecided = findings(run(few, changed, **EIGHTEEN))
+    assert {name: found[0][:2] for name, found in undecided.items()} == dict.fromkeys(few, (check, "error"))
+    assert findings(diary.as_it_stands()) == undecided
+    assert findings(run(changed, **EIGHTEEN)) == findings(diary.as_it_stands()) == {}
+
+
+def test_most_of_a_rack_with_a_new_id_raises_no_alarm(run, passive):
     run(sound := rack(passive))
-    assert findings(run({f"a{index}": placed(passive, "a", index, 7) for index in range(4)}, sound, **EIGHTEEN)) == {}
+    assert findings(run(in_clique(passive, 7, range(14)), sound, **EIGHTEEN)) == {}
+
+
+def hold_after(reason, hosts):
+    """Return what holds the tray a5 after a run, if only the scheduler's reason is remembered."""
+    run = as_run(hosts)
+    for host in run.hosts.values():
+        host.plan |= EIGHTEEN
+    attach_pasts(State(), run, samples_by_host(run), list(hosts))
+    fleet = judge_fleet(run)
+    verdict = fleet.verdicts["a5"]
+    decision = decide(verdict | {"check_mode": False, "turn": None}, gate.settings(gpu_gate_require_probes=[]))
+    observation = observation_of(run, run.hosts["a5"], verdict, fleet.peers["a5"])
+    return apply_demands("a5", decision, reason, lambda _: observation).hold
+
+
+@pytest.mark.parametrize("strays", [[5], [4, 5, 6]])
+def test_without_a_history_a_stray_is_held_until_it_has_rejoined_its_rack(passive, strays):
+    reason = hold_after(None, rack(passive) | {f"a{index}": placed(passive, "a", index, index) for index in strays})
+    for clique in (5, 8):
+        assert hold_after(reason, in_clique(passive, clique, [5])).must_pass == reason.must_pass
+    assert hold_after(reason, only(rack(passive), "a5")) is None
+    assert hold_after(reason, in_clique(passive, 5, range(18))) is None
+
+
+def test_without_a_history_a_short_domain_is_held_until_its_trays_are_counted(passive):
+    reason = hold_after(None, rack(passive, trays=17))
+    assert reason.faults == f"domain.trays on {A}"
+    assert hold_after(reason, only(rack(passive), "a5")).must_pass == reason.must_pass
+    assert hold_after(reason, rack(passive)) is None
+
+
+def test_no_tray_is_rebooted_for_a_fault_of_the_racks_switches(run, diary, passive, tmp_path):
+    node = nvl72.tray(tmp_path / "tray")
+    for gpu in node.gpus:
+        nvl72.register(gpu, healthMask=0x9A)
+    cut_off, sound = rack(nvl72.facts_of(node)), rack(passive)
+
+    def ladders(hosts):
+        return {tuple(found["repair"]) for found in hosts["a0"]["findings"] if found["check"] == "fabric.unhealthy"}
+
+    assert ladders(run(sound | only(cut_off, "a0", "a1"))) == {ANY_STEP}
+    assert ladders(run(cut_off)) == ladders(diary.as_it_stands()) == {SERVICE}
+    assert ladders(run(only(cut_off, "a0"), sound)) == {SERVICE}
+    assert ladders(run(sound | only(cut_off, "a0"))) == {ANY_STEP}
 
 
 def test_a_domain_with_fewer_trays_than_its_like_warns(run, passive):
