@@ -23,7 +23,7 @@ THRESHOLDS = (MIN_TRAYS, REQUIRE_IMEX)
 
 WRONG_CLIQUE = Check(
     "domain.wrong_clique",
-    "fail: a tray is not in the NVLink domain of most trays of its rack, or a GPU not in its tray's; "
+    "fail: a tray is outside its rack's NVLink domains, or a GPU outside its tray's; "
     "warn if two trays share another domain, and no size is stated; error: it differs only from another run's trays",
     "Jobs then reach it over the network, without notice and at a fraction of NVLink's rate.",
     "Check the rack's NVLink partitions, then reset the tray's GPUs. If the partitions were changed on purpose, run "

@@ -61,13 +61,16 @@ class _Census:
             self._sizes_by_model[model][self.sizes[domain]] += 1
 
     def _home_domain(self, tray: KnownTray) -> str | None:
-        """Return the domain of most of the rack, if this tray is a stray. Several trays together are a partition."""
+        """Return the domain that a stray tray belongs in, or else the tray's own.
+
+        Several trays together are a partition. In a rack with several partitions, the stray counts for the smallest.
+        """
         if tray["domain"] and self.members[tray["domain"]] >= SEVERAL_TRAYS:
             return tray["domain"]
         in_rack = Counter(filter(None, (self.trays[name]["domain"] for name in self.racks[tray["rack"]])))
-        for domain, count in in_rack.items():
-            if count >= SEVERAL_TRAYS and 2 * count > sum(in_rack.values()):
-                return domain
+        partitions = {domain: count for domain, count in in_rack.items() if count >= SEVERAL_TRAYS}
+        if 2 * sum(partitions.values()) > sum(in_rack.values()):
+            return min(partitions, key=lambda domain: (partitions[domain], domain))
         return tray["domain"]
 
     def usual_size(self, name: str) -> int | None:

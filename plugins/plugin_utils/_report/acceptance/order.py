@@ -20,13 +20,14 @@ from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
 from ....module_utils._probes.declarations import THRESHOLDS
 from ....module_utils._rules import expectations
+from ....module_utils._rules.domain_checks import MIN_TRAYS, TRAYS
 from ....module_utils._rules.expectations import EXPECTED, EXPECTED_GPU_MEMORY
 from ....module_utils._rules.nic_errors import CARD
 from ....module_utils._rules.ports import IGNORE_PORTS, is_ignored
 from ....module_utils._rules.shared_rules import EXPECTED_GPU_COUNT
 from ..._judge.fleet import unmatched_models
 from ..._runs.run import Host
-from ..._state.thresholds import thresholds_in_force
+from ..._state.thresholds import limits_of_host, thresholds_in_force
 from ..._state.traits import TRAITS
 from ..report import Report
 from .conclusion import Point
@@ -320,5 +321,9 @@ def order_reservations(report: Report, order: list[OrderItem]) -> Iterator[Point
     for item in order:
         for host in (host for line, hosts in item.lines if line.result == "Not judged" for host in hosts):
             unjudged[host][item.label] = None
+    for host, verdict in report.hosts.items():
+        was_skipped = any((each["check"], each["status"]) == (TRAYS.name, "skip") for each in verdict["findings"])
+        if was_skipped and limits_of_host(report.run.hosts[host])[MIN_TRAYS]:
+            unjudged[host]["Trays in the NVLink domain"] = None
     for labels, hosts in hosts_by_value(unjudged.items()):
         yield Point("Not judged", None, f"Ordered, but not checked: {', '.join(labels)}.", hosts)

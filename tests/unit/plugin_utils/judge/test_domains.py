@@ -101,6 +101,16 @@ def test_two_strays_fail_if_a_larger_domain_is_stated(run, passive):
     assert findings(run(pair, rack(passive), **EIGHTEEN)) == expected
 
 
+@pytest.mark.parametrize("clique", [7, None])
+@pytest.mark.parametrize("size", [6, 9])
+def test_a_stray_of_a_partitioned_rack_is_named_alone(run, passive, size, clique):
+    hosts = {f"a{index}": placed(passive, "a", index, 1 + index // size) for index in range(18)}
+    hosts |= in_clique(passive, clique, [5])
+    assert findings(run(hosts, thresholds={"min_domain_trays": size})) == {
+        "a5": [("domain.wrong_clique", "fail", None)]
+    }
+
+
 def test_trays_in_no_domain_fail_if_one_is_stated(run, passive):
     hosts = in_clique(passive, None, range(18))
     assert findings(run(hosts, **EIGHTEEN)) == {key: [("domain.wrong_clique", "fail", None)] for key in hosts}
@@ -196,8 +206,9 @@ def test_a_run_of_some_trays_raises_no_alarm(run, passive):
         assert run(only(fleet, "b4"), inventory, **EIGHTEEN)["b4"]["findings"] == []
 
 
-def test_the_first_tray_of_a_new_inventory_raises_no_alarm(run, passive):
+def test_the_first_tray_of_a_new_inventory_raises_no_alarm(run, diary, passive):
     assert findings(run(rack(passive, trays=1), **EIGHTEEN)) == {}
+    assert "not checked: Trays in the NVLink domain" in (diary.folder / "latest/acceptance.html").read_text()
 
 
 def without_imex(passive, *indexes):
