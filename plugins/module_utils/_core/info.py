@@ -160,5 +160,7 @@ class Survey:
             if name.lower() in spellings or gpu["pci_address"] == address or _instance_named(gpu, name):
                 return gpu
         known = ", ".join(f"{gpu['index']} ({gpu['pci_address']})" for gpu in self.gpus) or "none"
+        if instances := [instance["id"] for gpu in self.gpus for instance in gpu["instances"] or ()]:
+            known += f". Its MIG instances are: {', '.join(instances)}"
         hint = " YAML reads some PCI addresses as numbers: use quotes." if re.fullmatch(r"\d+\.\d", name) else ""
         raise BadInput(f"gpus names {shown(name)}, which is no GPU of this node. Its GPUs are: {known}.{hint}")

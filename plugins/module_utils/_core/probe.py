@@ -211,6 +211,10 @@ class Probe(Generic[P]):
     def mig_rules(self) -> MigRules[P, Any] | None:
         return next((scope.mig for scope in self.judging.scopes if scope.mig), None)
 
+    @property
+    def depends_on_the_layout(self) -> bool:
+        return bool(self.mig_rules and self.mig_rules.depends_on_the_layout)
+
     def applies_to(self, gpu: GpuInfo) -> bool:
         """Whether the probe has anything to test on this GPU. A load that needs whole GPUs has nothing under MIG."""
         if is_amd(gpu):

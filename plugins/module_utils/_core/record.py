@@ -211,10 +211,11 @@ def loads_as_much(newer: GpuEntry, older_instances: Sequence[str]) -> bool:
     """Whether a load reached all that an older load of the same GPU did, which ran on these instances or on none.
 
     A fault may lie in SMs or memory that a later MIG layout leaves out. An instance's UUID follows from its place.
+    The start of its UUID is enough to name an older instance.
     """
     if "mig" not in newer:
         return True
-    has_the_same = set(loaded_instances(newer)).issuperset(older_instances)
+    has_the_same = all(any(uuid.startswith(older) for uuid in loaded_instances(newer)) for older in older_instances)
     return bool(older_instances) and (has_the_same or newer["mig"]["leaves_nothing_out"])
 
 

@@ -59,7 +59,13 @@ def _node_findings(probe: Probe[Any], record: Record, limits: Limits) -> Iterato
     log = node["kernel_log"]
     if log and was_read(log) and probe.uses_gpus:
         logged = log_findings(log, record, probe.loads)
-        yield from (finding for finding in logged if finding["gpu"] not in node["unselected"])
+        # If only some of a GPU's MIG instances were loaded, a job on another may cause a warning, but no failure.
+        partly_loaded = {gpu["pci_address"] for gpu in record["gpus"] if "mig" in gpu}
+        for finding in logged:
+            if finding["gpu"] not in node["unselected"] or (
+                finding["gpu"] in partly_loaded and finding["status"] == "fail"
+            ):
+                yield finding
     if probe.loads:
         yield from logged_host_errors(log, record["duration_s"], limits)
     if log and probe.judging.needs_kernel_log:

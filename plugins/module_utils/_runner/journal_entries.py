@@ -58,7 +58,7 @@ def _checks_not_applied(record: Record) -> set[tuple[str, str | None]]:
 
 
 def _loaded_as_much_of_each_gpu(probe: Probe[Any], newer: Record, older: Record) -> bool:
-    if not (probe.mig_rules and probe.mig_rules.depends_on_the_layout):
+    if not (probe.depends_on_the_layout or any(found["subject"]["kind"] == "instance" for found in older["findings"])):
         return True
     before = {gpu["uuid"]: loaded_instances(gpu) for gpu in older["gpus"]}
     return all(loads_as_much(gpu, before[gpu["uuid"]]) for gpu in newer["gpus"] if gpu["uuid"] in before)

@@ -15,7 +15,7 @@ from ...module_utils._core.finding import (
     shows_breakage,
     worst,
 )
-from ...module_utils._core.problem import CANCELLED, LIBRARY, is_problem_finding
+from ...module_utils._core.problem import BUSY, CANCELLED, LIBRARY, is_problem_finding
 from ...module_utils._rules.controller_checks import DEFERRED, IDENTITY, NOTHING_TESTED, OVERDUE, STANDING
 from ...module_utils._rules.shared_rules import UNTESTED
 from .._runs.run import Turn, Verdict
@@ -93,6 +93,8 @@ def name_the_findings(findings: list[Finding]) -> str:
     names: dict[str, str] = {}
     for finding in findings:
         check, subject_id = original_check(finding), finding["gpu"] or finding["subject"]["id"]
+        if check == BUSY.name:  # The node is resumed when this MIG instance is free, even if its GPU has other jobs.
+            subject_id = finding["subject"]["id"]
         words = (check, "on", subject_id) if subject_id else (check,)
         longest = 47 if finding["subject"]["kind"] == "domain" else 40  # a UUID, a dot and a clique id
         names.setdefault(check, " ".join(_NOT_IN_A_NAME.sub("", str(word))[:longest] for word in words))

@@ -5,8 +5,13 @@ A reason is the text that says why a node is held. The scheduler stores it, so t
     fail: stress.rate on 0000:3b:00.0; must pass: stress(duration=120s) for stress.rate@0000:3b:00.0; 8 GPUs
 
 Each demand reads "probe(options) for check@subject". The subject is the faulty part, and is left out if the fault is
+<<<<<<< HEAD
 the whole node's. The limits that were missed may follow in square brackets, or the NVLink domain that a tray must
 rejoin.
+=======
+the whole node's. The limits that were missed may follow in square brackets. Under MIG, the subject is followed by the
+start of the GPU's UUID and of each instance's that must be loaded: "0000:3b:00.0(GPU-1a2b3c4d=MIG-5e6f7a8b)".
+>>>>>>> 083076b (Keep a MIG fault's instances in the gate's reason, and resume when the job's instance is free)
 """
 
 from __future__ import annotations
@@ -36,9 +41,10 @@ _ANY_OPTIONS = "any"
 # These two limits keep a node's drain reason short enough to read.
 _MAX_NAMED_FAULTS = 4
 _MAX_NAMED_LIMITS = 4
+_UUID_START = len("GPU-1a2b3c4d")
 _DEMAND = re.compile(r"(\w+)(?:\((\S*)\))? for (\S.*)")
 _GPU_COUNT = re.compile(r"(?:(\d{1,4}) of )?(?:(\d{1,4})|\?) GPUs?")
-_FAULT = re.compile(r"([\w.-]+)(?:@([^\s\[]+))?(?:\[(\S+)\])?")
+_FAULT = re.compile(r"([\w.-]+)(?:@([^\s\[(]+))?(?:\(([\w-]*)=([\w+-]+)\))?(?:\[(\S+)\])?")
 
 
 class IllegibleDemands(ValueError):
@@ -57,11 +63,15 @@ def _parse_subject(text: str | None) -> Subject:
     return gpu_subject(unquote(text)) if text else NODE
 
 
-def _fault_text(finding: Finding) -> str:
-    """Return "check@subject[subject=metric=limit,...]", without the parts that the finding lacks."""
+def _fault_text(fault: Fault) -> str:
+    """Return "check@subject(GPU=instance+...)[subject=metric=limit,...]", without the parts that the fault lacks."""
+    finding = fault["finding"]
     text = finding["check"]
     if subject := _subject_text(finding["subject"]):
         text += f"@{subject}"
+    if instances := fault.get("instances"):
+        parent = fault["part"] or fault.get("parent", "")
+        text += f"({parent[:_UUID_START]}={'+'.join(sorted(uuid[:_UUID_START] for uuid in instances))})"
     if missed := finding.get("bars", [])[:_MAX_NAMED_LIMITS]:
         limits = (f"{_subject_text(each['subject'])}={each['metric']}={each['limit']}" for each in missed)
         text += f"[{','.join(limits)}]"
@@ -75,22 +85,24 @@ def _standing_finding(check: str, subject: Subject) -> Finding:
     return {**finding, "check": check}
 
 
-def _parse_fault(text: str) -> Finding:
+def _parse_fault(text: str, host: str, probe: str, parameters: Json | None) -> Fault:
     if not (match := _FAULT.fullmatch(text)):
         raise IllegibleDemands
-    finding = _standing_finding(match[1], _parse_subject(match[2]))
-    if not match[3]:
-        return finding
-    if finding["check"] == WRONG_CLIQUE.name:
-        return {**finding, "limit": _parse_subject(match[3])["id"]}
-    for missed_limit in match[3].split(","):
+    check, subject, parent, instances, limits = match.groups()
+    finding = _standing_finding(check, _parse_subject(subject))
+    if limits and check == WRONG_CLIQUE.name:
+        return bare_fault(host, {**finding, "limit": _parse_subject(limits)["id"]}, probe, parameters)
+    for missed_limit in limits.split(",") if limits else ():
         where, metric, limit = missed_limit.split("=")
         if (_parse_subject(where)["kind"], metric) not in METRICS:
             raise IllegibleDemands
         finding.setdefault("bars", []).append(
             MissedLimit(subject=_parse_subject(where), metric=metric, limit=float(limit))
         )
-    return finding
+    fault = bare_fault(host, finding, probe, parameters)
+    if instances:
+        return {**fault, "parent": parent, "instances": instances.split("+")}
+    return {**fault, "instances": []} if PROBES[probe].depends_on_the_layout else fault
 
 
 def _test_text(failure: Fault) -> str:
@@ -122,9 +134,7 @@ def _hardest_failures(failures: list[Fault]) -> Iterator[Fault]:
     """Yield the failures, except where the same probe also found the same fault with harder options."""
     for failure in failures:
         same = (
-            each
-            for each in failures
-            if each["probe"] == failure["probe"] and _fault_text(each["finding"]) == _fault_text(failure["finding"])
+            each for each in failures if each["probe"] == failure["probe"] and _fault_text(each) == _fault_text(failure)
         )
         name, own = failure["probe"], failure["parameters"]
         if not any(
@@ -133,13 +143,18 @@ def _hardest_failures(failures: list[Fault]) -> Iterator[Fault]:
             yield failure
 
 
-def _fault_texts(findings: list[Finding]) -> list[str]:
+def _as_the_nodes(fault: Fault) -> Fault:
+    """A fault under MIG keeps its GPU, since no other text would say which instances must be loaded."""
+    if fault["finding"]["subject"]["kind"] not in ("gpu", "link") or fault.get("instances"):
+        return fault
+    return {**fault, "finding": with_subject(NODE, fault["finding"])}
+
+
+def _fault_texts(faults: list[Fault]) -> list[str]:
     """Return each fault's text. If there are too many, name no GPU or link: all of the node's must then pass."""
-    if len(set(map(_fault_text, findings))) > _MAX_NAMED_FAULTS:
-        findings = [
-            with_subject(NODE, each) if each["subject"]["kind"] in ("gpu", "link") else each for each in findings
-        ]
-    return sorted(set(map(_fault_text, findings)))
+    if len(set(map(_fault_text, faults))) > _MAX_NAMED_FAULTS:
+        faults = list(map(_as_the_nodes, faults))
+    return sorted(set(map(_fault_text, faults)))
 
 
 def _is_from_a_load_probe(failure: Fault) -> bool:
@@ -163,10 +178,10 @@ def must_pass_text(hold: Reason, failures: list[Fault]) -> str | None:
     """
     if not failures:
         return _ANY_RETEST if any(implied_demands(hold)) else None
-    by_test: dict[str, list[Finding]] = defaultdict(list)
+    by_test: dict[str, list[Fault]] = defaultdict(list)
     for failure in _hardest_failures(failures):
-        by_test[_test_text(failure)].append(failure["finding"])
-    demands = [f"{test} for {' '.join(_fault_texts(findings))}" for test, findings in sorted(by_test.items())]
+        by_test[_test_text(failure)].append(failure)
+    demands = [f"{test} for {' '.join(_fault_texts(faults))}" for test, faults in sorted(by_test.items())]
     return "; ".join([*demands, _gpus_text(failures)])
 
 
@@ -176,7 +191,7 @@ def _parse_demand(text: str, host: str) -> list[Fault]:
     probe, options, faults = match.groups()
     try:
         parameters = _parse_options(probe, options)
-        return [bare_fault(host, _parse_fault(fault), probe, parameters) for fault in faults.split()]
+        return [_parse_fault(fault, host, probe, parameters) for fault in faults.split()]
     except ValueError:
         raise IllegibleDemands from None
 

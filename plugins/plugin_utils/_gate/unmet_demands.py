@@ -13,14 +13,16 @@ from typing import cast, get_args
 from ...module_utils._core.finding import Status
 from ...module_utils._core.subject import NODE
 from ...module_utils._core.units import utc_now
+from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import STANDING
 from .._judge.past_findings import check_mode_skipped_retest
 from .._judge.verdict import with_waiver
 from .._runs.past import Fault, Past
 from .._state.clearing import clears
-from .._state.faults import covers, open_failures_here
+from .._state.faults import covers, instances_now, instances_to_load, open_failures_here
 from .._state.lifecycle import faults_after
 from .._state.observation import Observation
+from .._state.opening import slot_contents
 from .decision import Decision, name_the_findings
 from .demands import IllegibleDemands, demanded_faults, must_pass_text
 from .reason import Reason
@@ -89,9 +91,23 @@ def _as_hold(decision: Decision, hold: Reason, status: Status = "fail") -> Decis
     return replace(decision, status=status, assumed=False, hold=hold)
 
 
-def _with_must_pass(decision: Decision, failures: list[Fault]) -> Decision:
+def _with_its_layout(failure: Fault, observation: Observation) -> Fault:
+    """A demand that names no MIG instance needs the whole GPU. So if any layout would do, name the present one."""
+    probe, finding = PROBES.get(failure["probe"] or ""), failure["finding"]
+    instances = instances_now(observation, finding)
+    if not (instances and probe and probe.depends_on_the_layout):
+        return failure
+    gpu = slot_contents(observation, finding["subject"])["identity"]
+    if instances_to_load(failure) is None or failure["part"] not in (None, gpu):
+        return {**failure, "part": gpu, "instances": instances}
+    return failure
+
+
+def _with_must_pass(decision: Decision, failures: list[Fault], observation: Observation | None) -> Decision:
     if not (hold := decision.hold):
         return decision
+    if observation:
+        failures = [_with_its_layout(failure, observation) for failure in failures]
     return replace(decision, hold=replace(hold, must_pass=must_pass_text(hold, failures)))
 
 
@@ -108,7 +124,7 @@ def _decision_under_a_newer_hold(
     own_failures = _open_failures(observation, [], decision.assumed) if observation else []
     hold = _merged_reason(reason, decision.hold)
     decision = _as_hold(decision, hold) if hold.status == "fail" else replace(decision, hold=hold)
-    return _with_must_pass(decision, demands + own_failures)
+    return _with_must_pass(decision, demands + own_failures, observation)
 
 
 def _decision_after_the_tests(
@@ -119,7 +135,7 @@ def _decision_after_the_tests(
     failures = _open_failures(observation, unmet_demands, decision.assumed)
     if not decision.hold and (unmet := [each["finding"] for each in failures if not _is_waived(each, observation)]):
         decision = _as_hold(decision, Reason("fail", name_the_findings(unmet)))
-    return _with_must_pass(decision, failures)
+    return _with_must_pass(decision, failures, observation)
 
 
 def apply_demands(
@@ -142,4 +158,4 @@ def apply_demands(
         return decision
     if observation := observation_of(host):
         return _decision_after_the_tests(decision, reason, demands, observation)
-    return _with_must_pass(replace(decision, hold=decision.hold or reason), demands)
+    return _with_must_pass(replace(decision, hold=decision.hold or reason), demands, None)

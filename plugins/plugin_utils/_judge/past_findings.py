@@ -165,7 +165,7 @@ def _retest_hint(fault: Fault, finding: Finding, observation: Observation) -> st
     if any(_part_gave_no_reading(fault, finding, record) for record in retests):
         return "The part that failed is now missing or gives no reading, or it takes a reboot. Or else waive this."
     if any(mig_layout_hides_the_fault(fault, finding, record) for record in retests):
-        earlier_layout = ", or with the instances that failed" if "instances" in fault else ""
+        earlier_layout = ", or with the instances that failed" if fault.get("instances") else ""
         return f"The GPU's MIG instances may leave out the part that failed. Retest with MIG off{earlier_layout}."
     if any(log_lost_the_evidence(record, fault, finding) for record in retests):
         return "Reboot the node first: nothing in its kernel log shows that this has ended."

@@ -15,7 +15,7 @@ from .._gate.unmet_demands import failures_to_clear
 from .._judge.retests import options_to_cover
 from .._runs.past import Fault
 from .._runs.repairs import RepairFault
-from .._state.clearing import is_hard_enough, tested_the_part
+from .._state.clearing import is_hard_enough, mig_layout_hides_the_fault, tested_the_part
 from .._state.observation import Observation
 from .._state.opening import slot_contents
 
@@ -38,7 +38,11 @@ def _repair_fault(finding: Finding, observation: Observation) -> RepairFault:
 
 def _was_retested(failure: Fault, observation: Observation) -> bool:
     records = (record for record in observation.records if is_hard_enough(record, failure))
-    return any(tested_the_part(observation, failure, failure["finding"], record) for record in records)
+    return any(
+        tested_the_part(observation, failure, failure["finding"], record)
+        and not mig_layout_hides_the_fault(failure, failure["finding"], record)
+        for record in records
+    )
 
 
 def _is_conclusive(observation: Observation, failures: list[Fault]) -> bool:

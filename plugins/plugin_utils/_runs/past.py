@@ -88,7 +88,10 @@ class Ending(SlotContents):
 
 
 class _MigKey(TypedDict, total=False):
-    instances: list[str]  # the UUIDs of the MIG instances that a retest must load; left out if MIG was off
+    instances: list[str]  # the UUIDs of the MIG instances that a retest must load; see `instances_to_load`
+    # A fault that is read back from the scheduler's reason has only the start of each of these UUIDs. It has no `part`,
+    # but this start of the UUID of the GPU that had the instances.
+    parent: str
 
 
 class Fault(_MigKey):

@@ -60,6 +60,7 @@ from .faults import (
     compared_features,
     covers,
     finding_on_host,
+    instances_to_load,
     is_a_failure,
     is_a_warning,
     is_off_the_bus,
@@ -183,11 +184,11 @@ def _had_the_part_to_itself(fault: Fault, finding: Finding, record: Record) -> b
 
 def mig_layout_hides_the_fault(fault: Fault, finding: Finding, record: Record) -> bool:
     """Return whether the GPU's MIG instances may leave out the SMs or memory that failed on this same GPU."""
-    mig_rules, was_found_by_this_load = PROBES[record["probe"]].mig_rules, bool(fault["record_id"])
-    if not (mig_rules and mig_rules.depends_on_the_layout and was_found_by_this_load and is_a_failure(fault)):
+    if (instances := instances_to_load(fault)) is None or not is_a_failure(fault):
         return False
-    same_gpu = (gpu for gpu in record["gpus"] if gpu["pci_address"] == finding["gpu"] and gpu["uuid"] == fault["part"])
-    return not all(loads_as_much(gpu, fault.get("instances", ())) for gpu in same_gpu)
+    uuid = fault["part"] or fault.get("parent", "")
+    in_the_slot = (gpu for gpu in record["gpus"] if gpu["pci_address"] == finding["gpu"])
+    return not all(loads_as_much(gpu, instances) for gpu in in_the_slot if (gpu["uuid"] or "").startswith(uuid))
 
 
 def _read_the_kernel_log_if_needed(fault: Fault, record: Record) -> bool:

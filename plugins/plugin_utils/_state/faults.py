@@ -123,6 +123,20 @@ def covers(probe_name: str | None, newer: Json | None, older: Json | None) -> bo
     return newer is not None and probe_name in PROBES and PROBES[str(probe_name)].retest.covers(newer, older)
 
 
+def instances_to_load(fault: Fault) -> list[str] | None:
+    """Return the MIG instances that a retest must load. Empty means the whole GPU, and None means any layout."""
+    if "instances" in fault:
+        return fault["instances"]
+    probe = PROBES.get(fault["probe"] or "")
+    return [] if probe and probe.depends_on_the_layout and fault["record_id"] else None
+
+
+def instances_now(observation: Observation, finding: Finding) -> list[str]:
+    """Return the UUIDs of the MIG instances that the finding's GPU has in this validation."""
+    gpus = observation.host.info["gpus"] if observation.host.info else []
+    return [each["uuid"] for gpu in gpus if gpu["pci_address"] == finding["gpu"] for each in gpu["instances"] or ()]
+
+
 def matching_finding(finding: Finding, others: list[Finding]) -> Finding | None:
     """Return the first of `others` that says the same thing about the same subject, whatever value it measured."""
     topic = topic_of(finding)

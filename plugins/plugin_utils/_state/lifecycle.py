@@ -16,7 +16,15 @@ from ...module_utils._rules.ports import IGNORE_PORTS
 from ...module_utils._runner.journal import JournalExcerpt
 from .._runs.past import Ending, Fault, FaultOutcome, part_or_slot, topic_of
 from .clearing import clears
-from .faults import covers, is_a_sign_of_wear, is_a_warning, is_off_the_bus, open_faults, port_is_ignored
+from .faults import (
+    covers,
+    instances_to_load,
+    is_a_sign_of_wear,
+    is_a_warning,
+    is_off_the_bus,
+    open_faults,
+    port_is_ignored,
+)
 from .machines import gpu_count_is_stated, identities_in
 from .observation import Observation
 from .opening import faults_shown_by, slot_contents
@@ -91,9 +99,10 @@ def _is_as_hard_to_clear(fault: Fault, other: Fault) -> bool:
 
 
 def _needs_as_much_of_the_gpu(fault: Fault, other: Fault) -> bool:
-    if "instances" not in fault:  # Its retest must load the whole GPU.
+    own, others = instances_to_load(fault), instances_to_load(other)
+    if others is None or own == []:
         return True
-    return "instances" in other and set(fault["instances"]) >= set(other["instances"])
+    return bool(own and others and set(own) >= set(others))
 
 
 def _values_to_regain(fault: Fault) -> set[tuple[str | None, str]]:

@@ -42,7 +42,14 @@ from ...module_utils._probes.declarations import METRICS
 from ...module_utils._rules.controller_checks import GONE, GROWTH
 from ...module_utils._rules.shared_rules import COUNT, UNTESTED
 from .._runs.past import Fault, Persistence, SlotContents, Topic, bare_fault, end_moment, fault_key, record_id, topic_of
-from .faults import check_was_skipped, compared_features, matching_finding, measured_values, was_shared_with_a_job
+from .faults import (
+    check_was_skipped,
+    compared_features,
+    instances_now,
+    matching_finding,
+    measured_values,
+    was_shared_with_a_job,
+)
 from .observation import Observation, comparison_key
 from .thresholds import thresholds_in_force
 from .traits import TRAITS
@@ -140,7 +147,7 @@ def _new_fault_of_probe(observation: Observation, finding: Finding, record: Reco
     found_by_comparison = not matching_finding(finding, record["findings"])
     under_load = [gpu["pci_address"] for gpu in record["gpus"] if gpu["tested"] and gpu["pci_address"]]
     fault = _new_fault(observation, finding, record["probe"], record["parameters"], persistence, end_moment(record))
-    if instances := _instances_to_retest(finding, record):
+    if instances := _instances_to_retest(observation, finding, record):
         fault["instances"] = instances
     return {
         **fault,
@@ -158,12 +165,18 @@ def _new_fault_of_probe(observation: Observation, finding: Finding, record: Reco
     }
 
 
-def _instances_to_retest(finding: Finding, record: Record) -> list[str]:
-    """Return the UUIDs of the MIG instances that showed the fault, or else of all the GPU's that were loaded."""
+def _instances_to_retest(observation: Observation, finding: Finding, record: Record) -> list[str]:
+    """Return the UUIDs of the MIG instances that showed the fault.
+
+    For a fault of their parent, return all that were loaded. If none was, as on a hung GPU, return all that it has.
+    """
     loaded = [each for gpu in record["gpus"] if gpu["pci_address"] == finding["gpu"] for each in instances_of(gpu)]
-    blamed = [other["subject"] for other in (finding, *record["findings"]) if matching_finding(finding, [other])]
+    findings = (finding, *record["findings"], *observation.findings) if loaded else ()
+    blamed = [other["subject"] for other in findings if matching_finding(finding, [other])]
     faulty = [instance for instance in loaded if subject_of("gpu", instance) in blamed]
-    return [str(instance["uuid"]) for instance in faulty or loaded]
+    if not (faulty or PROBES[record["probe"]].depends_on_the_layout):
+        return []
+    return [str(instance["uuid"]) for instance in faulty or loaded] or instances_now(observation, finding)
 
 
 def _faults_from_record(observation: Observation, record: Record) -> Iterator[Fault]:

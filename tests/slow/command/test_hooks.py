@@ -24,12 +24,12 @@ class Hooks:
         self.scontrol.write_text(f'#!/bin/sh\nexec {shlex.join(slurm.command("scontrol"))} "$@"\n')
         self.scontrol.chmod(0o755)
 
-    def run(self, hook, *settings, deadline="5m"):
+    def run(self, hook, *settings, deadline="5m", job=JOB):
         places = [f"--{name.replace('_', '-')}={value}" for name, value in self.node.write().options.items()]
         own = f"site_checks=[{{name: mounts, command: 'test ! -e {self.flag}'}}]"
         given = [f"--set={each}" for each in (f"gpu_gate_scontrol={self.scontrol}", own, *settings)]
         environment = os.environ | self.slurm.environment | {"SLURMD_NODENAME": "n1"}
-        environment |= {} if hook == "health-check" else JOB
+        environment |= {} if hook == "health-check" else job
         command = [*COMMAND, "hook", hook, "--config=/dev/null", f"--deadline={deadline}", *places, *given]
         ended = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert ended.stderr == ""
@@ -103,6 +103,21 @@ def test_a_node_stays_closed_until_the_leftover_processes_have_left_all_its_gpus
     hooks.node.gpus[1].answer("GetComputeRunningProcesses", [{"pid": 4242, "usedGpuMemory": 70 << 30}])
     assert (hooks.run("health-check"), hooks.state[0]) == (0, "drain")
     hooks.node.gpus[1].answer("GetComputeRunningProcesses", [])
+    assert (hooks.run("health-check"), hooks.state) == (0, OPEN)
+
+
+def test_under_mig_only_a_process_on_the_jobs_own_instance_keeps_the_node_closed(hooks):
+    own, other = (hooks.node.gpu.add_instance("1g.10gb") for _ in range(2))
+    job = JOB | {"CUDA_VISIBLE_DEVICES": own.uuid}
+    other.answer("GetComputeRunningProcesses", [{"pid": 4141, "usedGpuMemory": 8 << 30}])
+    assert (hooks.run("prolog", job=job), hooks.state, hooks.node.loaded()) == (0, OPEN, [own.address])
+    own.answer("GetComputeRunningProcesses", [{"pid": 4242, "usedGpuMemory": 8 << 30}])
+    assert hooks.run("prolog", job=job) == 1
+    assert hooks.state[1].startswith(f"gpu.busy on {own.address} (")
+    # Slurm shows the other instance's job.
+    hooks.scontrol.write_text(hooks.scontrol.read_text().rstrip() + " | sed s/State=IDLE/State=MIXED/\n")
+    assert (hooks.run("health-check"), hooks.state[0]) == (0, "drain")
+    own.answer("GetComputeRunningProcesses", [])
     assert (hooks.run("health-check"), hooks.state) == (0, OPEN)
 
 

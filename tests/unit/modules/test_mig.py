@@ -134,6 +134,30 @@ def test_gpus_can_name_single_instances(node):
     assert (found["gpus"][0]["tested"], found["node"]["unselected"]) == (False, [gpu.address for gpu in node.gpus])
 
 
+def test_a_wrong_name_is_answered_with_the_instances(node):
+    message = run_module("memtest", node, gpus=[f"{node.gpu.address}/9/0"])["msg"]
+    assert f"Its MIG instances are: {', '.join(each.address for each in node.gpu.instances)}." in message
+
+
+@pytest.mark.parametrize(("xid", "expected"), [(48, [("xid.fatal", "fail")]), (13, [])])
+def test_a_load_on_one_instance_reports_the_gpus_xids_and_not_another_jobs(node, xid, expected):
+    own = node.gpu.instances[1]
+    line = f"[ 5000.6] NVRM: Xid (PCI:0000:3b:00 GPU-I:01 GPU-CI:00): {xid}, pid=4242, name=train, planted\n"
+    own.written_under_load = {str(node.root / "kern.log"): node.log + line}
+    assert checks(record("memtest", node, gpus=[own.uuid])) == expected
+
+
+def test_without_the_profiles_small_instances_do_not_seem_to_cover_the_gpu(make_node):
+    node = make_node(2)
+    for _ in range(7):
+        node.gpu.add_instance("1g.10gb")
+    node.gpus[1].add_instance("7g.80gb")
+    for gpu in node.gpus:
+        gpu.answer("GetGpuInstanceProfileInfo(4)", code=4)
+    gpus = run_module("facts", node)["ansible_facts"]["gpu_info"]["gpus"]
+    assert [sum(each["memory_share"] for each in gpu["instances"]) for gpu in gpus] == [7 / 8, 1]
+
+
 def test_an_operators_mask_never_leads_to_another_instance(node):
     shown = node.gpu.instances[1]
     found = record("memtest", node, gpus=["0"], environment={"CUDA_VISIBLE_DEVICES": shown.uuid})

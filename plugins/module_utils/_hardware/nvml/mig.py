@@ -39,7 +39,10 @@ def _shares(attributes: Any, spanning: Any, slices: int) -> tuple[float, float]:
             attributes.multiprocessorCount / spanning.multiprocessorCount,
             attributes.memorySizeMB / spanning.memorySizeMB,
         )
-    return attributes.computeInstanceSliceCount / slices, attributes.gpuInstanceSliceCount / slices
+    # Small instances get less than their slices suggest: seven of 1g.10gb have 112 of an H100's 132 SMs, and 7/8 of its
+    # memory. So estimate low, or they would seem to cover the GPU, and their floors would be too high.
+    parts = slices if attributes.gpuInstanceSliceCount == slices else slices + 1
+    return attributes.computeInstanceSliceCount / parts, attributes.gpuInstanceSliceCount / parts
 
 
 def read_instances(gpu: Handle, address: str) -> list[Instance] | None:

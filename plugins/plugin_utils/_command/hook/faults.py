@@ -64,7 +64,10 @@ def leftover_processes(checked: CheckResult, places: Collection[str | None]) -> 
             largest = max(gpu["processes"], key=lambda process: process["memory_bytes"] or 0)
             who = f"{largest['name'] or '?'} (pid {largest['pid']})"
             message = f"The process {who} is left on the GPU, which has {format_bytes(_held_bytes(gpu))} in use."
-            found.append(BUSY.fail(message, subject=gpu_subject(gpu["pci_address"])))
+            subject = gpu_subject(gpu["pci_address"])
+            if gpu["pci_address"] not in places:
+                subject = {"kind": "instance", "id": largest["instance"]}
+            found.append(BUSY.fail(message, subject=subject))
     return found
 
 

@@ -12,6 +12,7 @@ from tests.unit.plugin_utils.state.test_standing import at_the_gate
     "text",
     [
         f"stress(duration=900s,precisions=fp16+fp64) for stress.rate@{SECOND}; 8 GPUs",
+        f"memtest for memtest.errors@{SECOND}(GPU-1a2b3c4d=MIG-0a0b0c0d+MIG-5e6f7a8b); 2 GPUs",
         "memtest(tests=full) for gpu.fault; pcie(any) for pcie.width@0000:3b:00.0; ? GPUs",
         "internode for internode.group@group:rack%20%22A%22%3B; nccl for nccl.loopback@port:mlx5_3/1; 8 GPUs",
         f"p2p for fleet.outlier@{SECOND}[link:{SECOND}>0000:3b:00.0=p2p_gbs=350.5]; 2 GPUs",

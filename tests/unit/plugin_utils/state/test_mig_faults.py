@@ -2,9 +2,11 @@
 
 import pytest
 
+from tests.support.changed_facts import only
 from tests.support.history import Diary, finding, found, replace_gpu
 from tests.support.node import Node
 from tests.support.simulated import measure
+from tests.unit.plugin_utils.state.test_standing import at_the_gate
 
 GPU = "0000:3b:00.0"
 MIXED = ("3g.40gb", "1g.10gb")
@@ -69,3 +71,24 @@ def test_a_fault_stands_against_the_parent_until_its_place_is_tested_again(tmp_p
     assert diary.as_it_stands()["n"]["status"] == last["status"]
     if stands:
         assert "Retest with MIG off" in finding(last, "history.standing")["action"]
+    reason = None  # The gate must agree when it knows only the scheduler's reason.
+    for name in runs:
+        reason = at_the_gate(facts[name], reason)
+    assert bool(reason) == stands
+
+
+def test_a_hooks_reason_never_comes_to_demand_the_whole_gpu(facts):
+    reason = at_the_gate(only(facts["mixed"], "health"), f"prolog: memtest.errors on {GPU}")
+    assert "must pass: memtest" in reason
+    assert at_the_gate(facts["mixed"], reason) is None
+
+
+def test_wrong_copies_on_one_instance_need_that_instance_again(tmp_path):
+    def copies(name, *profiles, faulty=False):
+        node = Node(tmp_path / name / "n", layout="direct")
+        [node.gpu.add_instance(profile) for profile in profiles][-1].corrupts_copies = faulty
+        return measure(node, ("pcie",))
+
+    diary = Diary(tmp_path)
+    runs = copies("faulty", *MIXED, faulty=True), copies("other", "2g.20gb"), copies("same", *MIXED)
+    assert [diary.host(run)["status"] for run in runs] == ["fail", "fail", "pass"]
