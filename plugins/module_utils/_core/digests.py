@@ -110,7 +110,8 @@ class DigestVotes:
             return with_subject(common_part, finding) if all_alike else about_entry("gpu", gpu, finding)
 
         for each in own[:1] if all_alike else own:
-            who = f"Each of the {len(own)} {noun} compared" if all_alike else f"GPU {each.gpu['index']}"
+            name = "This instance" if "instance" in each.gpu else f"GPU {each.gpu['index']}"
+            who = f"Each of the {len(own)} {noun} compared" if all_alike else name
             if not self._is_a_majority(each.conditions, commonest):
                 other = next(digest for digest in votes if digest != each.digest)
                 message = (

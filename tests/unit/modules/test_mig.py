@@ -73,6 +73,7 @@ def test_like_instances_outvote_one_that_repeats_a_wrong_result(node):
     faulty.wrong_operations = [{"operation": 3, "steps": [1], "always": True}]
     found = record("replay", node)
     assert blamed(found) == [("replay.unlike_twins", faulty.address)]
+    assert "(1g.10gb): This instance first differs" in finding(found, "replay.unlike_twins")["message"]
     assert [each["status"] for each in instances(found)] == ["pass", "pass", "pass", "fail"]
 
 
