@@ -5,13 +5,9 @@ A reason is the text that says why a node is held. The scheduler stores it, so t
     fail: stress.rate on 0000:3b:00.0; must pass: stress(duration=120s) for stress.rate@0000:3b:00.0; 8 GPUs
 
 Each demand reads "probe(options) for check@subject". The subject is the faulty part, and is left out if the fault is
-<<<<<<< HEAD
-the whole node's. The limits that were missed may follow in square brackets, or the NVLink domain that a tray must
-rejoin.
-=======
-the whole node's. The limits that were missed may follow in square brackets. Under MIG, the subject is followed by the
-start of the GPU's UUID and of each instance's that must be loaded: "0000:3b:00.0(GPU-1a2b3c4d=MIG-5e6f7a8b)".
->>>>>>> 083076b (Keep a MIG fault's instances in the gate's reason, and resume when the job's instance is free)
+the whole node's. Under MIG, the subject is followed by the start of the GPU's UUID and of each instance's that must be
+loaded: "0000:3b:00.0(GPU-1a2b3c4d=MIG-5e6f7a8b)". Square brackets may follow, with the limits that were missed or the
+NVLink domain that a tray must rejoin.
 """
 
 from __future__ import annotations
