@@ -26,3 +26,15 @@ build_ignore:
   - requirements
   - scripts
   - tests
+  # What the guides have users write in the clone. It can hold secrets.
+  - "*.lock"
+  - "*.log"
+  - ansible.cfg
+  - fact-cache
+  - group_vars
+  - host_vars
+  - hosts*
+  - roll.sh
+  - site-upgrade.yml
+  - upgrade-batch.yml
+  - vault-password

@@ -21,6 +21,11 @@ LITTER = [
     "dist/old.whl",
     "gpu-reports/latest/report.json",
     "gpu-wheelhouse/pip.whl",
+    "group_vars/gpu.yml",
+    "host_vars/node02.yml",
+    "hosts",
+    "patrol.log",
+    "vault-password",
     "plugins/modules/__pycache__/gpu_facts.cpython-311.pyc",
 ]
 
