@@ -30,7 +30,7 @@ Reports and history:
   gpu_report_from:
     description:
       - For the playbook C(report), one saved run, several, or V(history) for the fleet as it stands.
-      - By default it is the latest run.
+      - For C(evidence), one saved run. By default it is the latest run.
   gpu_report_keep:
     description: The run folders to keep, as a number or as a time such as V(12h), V(90d) or V(2w).
     default: all

@@ -10,7 +10,7 @@ from ansible.parsing.dataloader import DataLoader
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import GpuInfo, Info
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.release import RELEASE
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import CHOOSABLE_PROBES, PROBES
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.declarations import THRESHOLDS, all_checks
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._play.command_line import refuse_cut_values
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._settings.names import KNOWN_NAMES
@@ -58,6 +58,11 @@ def test_every_variable_is_described_once():
     described = [name for options in reference.variables.options_by_section().values() for name in options]
     described += [f"gpu_validate_{name}" for name in THRESHOLDS]
     assert sorted(described) == sorted(KNOWN_NAMES), "see the roles' argument specs and meta/variables.yml"
+
+
+def test_the_variable_that_chooses_probes_names_them_all():
+    row = re.search(r"\| `gpu_validate_probes` \|.*", (CHECKOUT / "docs/variables.md").read_text())[0]
+    assert set(re.findall(r"`(\w+)`", row)) - {"gpu_validate_probes"} == set(CHOOSABLE_PROBES) - {"internode"}
 
 
 def test_a_records_key_is_described_by_its_comment():

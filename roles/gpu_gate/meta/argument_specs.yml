@@ -62,7 +62,7 @@ argument_specs:
       gpu_gate_max_held:
         description:
           - The most nodes that may be out of service at a time, as a number or a share such as V(10%).
-          - By default there is no limit, but V(10%) in the playbook C(patrol).
+          - By default there is no limit, but V(10%) in the playbook C(patrol) and in Slurm's hooks.
         type: raw
         default: ""
       gpu_gate_release:

@@ -18,8 +18,8 @@ argument_specs:
         default: standard
       gpu_validate_probes:
         description: >-
-          Any of V(health), V(host), V(network), V(pcie), V(uvm), V(memtest), V(compute), V(replay), V(p2p), V(nccl),
-          V(stress) and V(mixed), in place of the level's own.
+          Any of V(health), V(host), V(network), V(host_memory), V(pcie), V(uvm), V(memtest), V(compute), V(replay),
+          V(p2p), V(nccl), V(stress) and V(mixed), in place of the level's own.
         type: raw
         default: []
       gpu_validate_options:
@@ -44,7 +44,8 @@ argument_specs:
         default: {}
       gpu_validate_waivers:
         description:
-          - Accepted findings, each with C(check) and C(reason), and optionally C(gpu) and C(expires).
+          - Accepted findings, each with C(check) and C(reason), and optionally C(expires).
+          - C(gpu), C(link), C(port), C(pair), C(group) or C(domain) narrows one to that part.
           - Lists named C(gpu_validate_waivers_*) are joined to it.
         type: raw
         default: []
