@@ -13,6 +13,7 @@ from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._report.acceptance.
     ORDERED,
 )
 from tests.support.acceptance import Acceptance, judged, record_of
+from tests.support.amd import AmdNode
 from tests.support.host import make_a_server
 from tests.support.node import Node
 from tests.support.rdma import fit_nics
@@ -184,8 +185,15 @@ def test_every_threshold_of_an_order_has_a_label_and_a_test():
         {each.name for each in ORDERED}
         == set(LABELS)
         == set(LABELS) & set(_PROBES_BY_THRESHOLD)
-        == {f"expected_{name}" for name in WRONG}
+        == {f"expected_{name}" for name in (*WRONG, "xgmi_links")}
     )
+
+
+def test_the_xgmi_links_of_amd_cards_can_be_ordered(tmp_path):
+    facts = measure(AmdNode(tmp_path / "n", 2), ("health",))
+    for links, result in ((1, "As ordered"), (7, "Differs")):
+        rows = order_rows(record_of(judged(as_run({"n": facts}), expected_xgmi_links=links)))
+        assert rows[LABELS["expected_xgmi_links"]][0][1] == result
 
 
 @pytest.mark.parametrize("name", WRONG)
