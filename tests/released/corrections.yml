@@ -28,6 +28,10 @@ reworded_actions:
     /report.json/hosts/no-gpu/findings/0/message: AMD Instinct
     /report.json/hosts/no-gpu/msg: AMD Instinct
     /report.json/hosts/no-gpu/probes/health/findings/0/message: AMD Instinct
+    # A GPU that has run out of spare rows is no longer also advised a reset.
+    <<: &one-action
+      /report.json/hosts/worn/findings/1/action: Take the GPU out of service
+      /report.json/hosts/worn/findings/3/action: Take the GPU out of service
   # A GPU that was swapped out no longer counts as a peer. In the merge, that leaves the guests too few for outliers.
   retest:
     /retest.txt: '\nslower\n'
@@ -45,6 +49,7 @@ reworded_actions:
     /report.json/hosts/no-gpu/findings/0/message: AMD Instinct
     /report.json/hosts/no-gpu/msg: AMD Instinct
     /report.json/hosts/no-gpu/probes/health/findings/0/message: AMD Instinct
+    <<: *one-action
   # A merge keeps the tests that a host had passed, where its later run left them out.
   other-limits:
     /report.json/fleet/groups/*: has 4
