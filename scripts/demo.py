@@ -9,8 +9,10 @@ import socket
 import tempfile
 from pathlib import Path
 
-from scripts.demo_fleet import GPUS, TESTED_EARLIER, let_time_pass, simulated_fleet
+from scripts.demo_fleet import GPUS, TESTED_EARLIER, let_time_pass, nodes_of_a_job, other_hardware, simulated_fleet
+from scripts.demo_repairs import record_repairs
 from tests.support.fleet import Fleet
+from tests.support.running_job import RunningJob
 
 LABEL = "Simulated fleet: stand-in nodes with planted faults. No figure here was measured on a GPU."
 
@@ -26,6 +28,38 @@ def play(fleet: Fleet, playbook: str, *arguments: str, **variables: object) -> N
             raise SystemExit(130) from None
 
 
+def keep_report(fleet: Fleet, earlier: Path | None, folder: Path) -> None:
+    """Copy the latest run to `folder`. `earlier` was the latest run before the playbook."""
+    if not fleet.latest.exists() or fleet.latest.resolve() == earlier:
+        raise SystemExit("The playbook wrote no report.")
+    shutil.copytree(fleet.latest, folder, dirs_exist_ok=True)
+
+
+def onboard(fleet: Fleet, report_dir: Path) -> None:
+    print("First, two repairs and an earlier run on two simulated nodes, for the history.", flush=True)
+    record_repairs(fleet)
+    play(fleet, "validate", "--limit", ",".join(TESTED_EARLIER))
+    earlier = fleet.latest.resolve()
+    let_time_pass(fleet)
+    print(f"\nNow onboarding {len(fleet.nodes)} nodes with {GPUS} GPUs each. This takes a few minutes.", flush=True)
+    play(fleet, "onboard", gpu_validate_internode=True)
+    keep_report(fleet, earlier, report_dir)
+
+
+def diagnose(fleet: Fleet, report_dir: Path) -> None:
+    print("\nNow diagnosing a job that hangs.", flush=True)
+    with RunningJob(fleet.root / "job", fleet.nodes.values()) as job:
+        job.plant(stuck=6)
+        play(fleet, "diagnose", gpu_job=",".join(fleet.nodes))
+    keep_report(fleet, None, report_dir)
+
+
+def validate(fleet: Fleet, report_dir: Path) -> None:
+    print("\nNow validating MIG instances, AMD cards and an NVLink rack.", flush=True)
+    play(fleet, "validate")
+    keep_report(fleet, None, report_dir)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--report-dir", type=Path, default=Path("gpu-demo"), help="default: gpu-demo")
@@ -34,17 +68,13 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="fleetcheck-demo-") as folder, socket.socket() as closed:
         # Bound but not listening: connections are refused, and nothing else can take the port meanwhile.
         closed.bind(("127.0.0.1", 0))
-        fleet = simulated_fleet(folder, closed.getsockname()[1])
-        print("First, an earlier run on two simulated nodes, for the history.", flush=True)
-        play(fleet, "validate", "--limit", ",".join(TESTED_EARLIER))
-        earlier = fleet.latest.resolve()
-        let_time_pass(fleet)
-        print(f"\nNow onboarding {len(fleet.nodes)} nodes with {GPUS} GPUs each. This takes a few minutes.", flush=True)
-        play(fleet, "onboard", gpu_validate_internode=True)
-        if fleet.latest.resolve() == earlier:
-            raise SystemExit("The playbook wrote no report.")
-        shutil.copytree(fleet.latest, report_dir, dirs_exist_ok=True)
+        fleet = simulated_fleet(f"{folder}/fleet", closed.getsockname()[1])
+        onboard(fleet, report_dir)
+        diagnose(nodes_of_a_job(f"{folder}/job"), report_dir / "job")
+        validate(other_hardware(f"{folder}/hardware"), report_dir / "hardware")
     print(f"\nThe faults were planted on purpose. Open {report_dir / 'report.html'}")
+    print(f"A job's diagnosis: {report_dir / 'job/report.html'}")
+    print(f"MIG, AMD cards and an NVLink domain: {report_dir / 'hardware/report.html'}")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""The simulated fleet of `make demo`: three racks of stand-in nodes, with a few typical faults."""
+"""The simulated fleets of `make demo`: three racks of stand-in nodes with typical faults, and other hardware."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from tests.support.host import make_a_server
 from tests.support.nccl import plant_on_port
 from tests.support.network import free_ports
 from tests.support.node import Gpu, Node
+from tests.support.nvl72 import stop_imex, tray
 from tests.support.rdma import fit_nics
 
 RACKS, NODES_IN_A_RACK, GPUS = "ABC", 6, 4
 TESTED_EARLIER = ("gpu03", "gpu04")
+_TRAYS = 6
 _HOT_RACK = "C"
 
 
@@ -32,6 +34,7 @@ def _plant_faults(fleet: Fleet, closed_port: int) -> None:
     nodes["gpu07"].gpus[2].trained_at(5, 8)
     nodes["gpu15"].gpus[1].stuck_at_zero = [(20 << 30, 3)]
     nodes["gpu05"].gpus[3].wrong_sms = [{"sm": 87, "units": ["integer"]}]
+    nodes["gpu10"].gpus[2].wrong_operations = [{"operation": 3, "steps": [1]}]
     nodes["gpu09"].gpus[1].peer_faults = {"to": {"share": 0.5}, "from": {"share": 0.5}}
     for name, node in nodes.items():
         nics = fit_nics(node)
@@ -75,7 +78,35 @@ def simulated_fleet(folder: str, closed_port: int) -> Fleet:
         "gpu_validate_expected_gpu_count": GPUS,
         "gpu_validate_expected_ports": GPUS,
     }
-    # All nodes share this machine's cores, so their work is short and their deadlines are long.
+    return _for_one_machine(fleet)
+
+
+def nodes_of_a_job(folder: str) -> Fleet:
+    fleet = Fleet(folder)
+    for name in ("gpu21", "gpu22", "gpu23"):
+        fleet.add(name, GPUS, "switches")
+    fleet.options["watch"] = {"duration": "2s"}
+    return _for_one_machine(fleet)
+
+
+def other_hardware(folder: str) -> Fleet:
+    """Return a node under MIG, a node with AMD cards, and some trays of an NVLink rack. Each kind has a fault."""
+    fleet = Fleet(folder)
+    split = fleet.add("mig01", 2, "switches").gpus[0]
+    instances = [split.add_instance(profile) for profile in ("3g.40gb", "1g.10gb", "1g.10gb")]
+    instances[2].stuck_at_zero = [(4096, 3)]
+    fleet.add_amd("amd01", cards=4).cards[2].errors("umc", ue=1)
+    for index in range(_TRAYS):
+        name = f"tray{index + 1:02d}"
+        fleet.nodes[name] = tray(fleet.root / "nodes" / name, index=index)
+        fleet.host_vars[name] = {"gpu_validate_level": "passive"}
+        if index >= _TRAYS // 2:
+            stop_imex(fleet.nodes[name])
+    return _for_one_machine(fleet)
+
+
+def _for_one_machine(fleet: Fleet) -> Fleet:
+    """All nodes share this machine's cores, so their work is short and their deadlines are long."""
     fleet.options |= {"memtest": {"tests": "quick"}, "stress": {"duration": "1.5s"}}
     fleet.options |= {probe: {"repeats": 1, "step_timeout": "5m"} for probe in ("nccl", "internode")}
     for probe in ("health", "pcie", "uvm", "memtest", "compute", "replay", "p2p", "nccl", "stress"):

@@ -31,6 +31,7 @@ class RepairedNode:
         self.diary, self.name = diary, name
         self.sound, self.faulty = (twin(each, name) for each in facts)
         self.repair = self.found_at = None
+        self.check, self.address, self.ladder = CHECK, ADDRESS, RESET
 
     def validate(self, recording, facts, decision=None, held_for=CHECK, **gate):
         plan = {"validation": secrets.token_hex(8), "at": self.diary.now, "held_for": held_for}
@@ -60,8 +61,8 @@ class RepairedNode:
         """Look at the node and open a repair, in a new run unless one is given. Return the run's recording."""
         recording = recording or self.diary.start({})
         self.validate(recording, self.faulty)
-        part = self.faulty["gpu_info"]["gpus"][0]["uuid"]
-        fault = {"check": CHECK, "subject": gpu_subject(ADDRESS), "part": part, "ladder": list(RESET)}
+        part = next(gpu["uuid"] for gpu in self.faulty["gpu_info"]["gpus"] if gpu["pci_address"] == self.address)
+        fault = {"check": self.check, "subject": gpu_subject(self.address), "part": part, "ladder": list(self.ladder)}
         self.repair = {"id": secrets.token_hex(8), "revision": 0, "began": {}, "at": self.diary.now, "faults": [fault]}
         self.repair |= {"found_at": self.found_at or self.diary.now, "attempts": [], "evidence": EVIDENCE}
         self.repair["deferred_at"] = None

@@ -40,9 +40,10 @@ def faults_by_part(findings: list[Finding]) -> list[list[Finding]]:
 
 
 def _may_follow_a_defect(finding: Finding) -> bool:
-    """Whether a defective part would give this finding too, whose own advice is to check cooling or to reset it."""
-    check, ladder = check_named(finding["check"]), finding.get("repair", ())
-    return bool(check and ladder and (check.may_follow_heat or (check.stops_jobs and "reset" in ladder)))
+    """Whether a defective part would give this finding too, which by itself advises cooling or a reset."""
+    if not ((check := check_named(finding["check"])) and finding.get("repair")):
+        return False
+    return check.may_follow_heat or (check.stops_jobs and "reset" in check.repair)
 
 
 def with_consistent_actions(findings: list[Finding]) -> list[Finding]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...module_utils._core.finding import Finding, Status, affects_verdict, check_named, severity
-from ...module_utils._core.subject import Kind
+from ...module_utils._core.subject import Kind, part_of
 from .._judge.racks import RackCause
 from .._settings.hostlists import natural_order
 from .document import Document
@@ -47,11 +47,9 @@ class Cause:
     @cached_property
     def subject_counts(self) -> Counter[Kind]:
         """How many GPUs, ports and other parts the findings name."""
-        subjects = {
-            # A domain is the same one on all its trays.
-            (found["subject"]["kind"], None if found["subject"]["kind"] == "domain" else host, found["subject"]["id"])
-            for host, found in self.findings
-        }
+        parts = ((host, part_of(found["subject"])) for host, found in self.findings)
+        # An NVLink domain is the same one on each of its hosts.
+        subjects = {(part["kind"], "" if part["kind"] == "domain" else host, part["id"]) for host, part in parts}
         return Counter(sorted(kind for kind, _host, subject_id in subjects if subject_id))
 
     @cached_property

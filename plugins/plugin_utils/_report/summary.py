@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ...module_utils._core.record import Record, is_cpu
+from ...module_utils._core.record import Record, entries_of, is_cpu
+from ...module_utils._core.subject import Kind
 from ...module_utils._core.tray import tray_of
 from ...module_utils._core.units import plural
 from ...module_utils._probes.catalog import PROBES
@@ -22,6 +23,7 @@ from .text import shortened
 
 LABEL, DRILL = "Label", "Drill"
 _MOST_NOTES = 10
+_KINDS_ON_GPUS: tuple[Kind, ...] = ("gpu", "link", "group", "pair")  # A load of any of these runs on GPUs.
 GATE_FILE = "gate.json"
 # the most urgent first
 _DECISIONS = ("not gated", "held", "would be held", "overdue", "deferred", "undecided", "admitted")
@@ -95,7 +97,8 @@ def _was_deferred(host: HostReport) -> bool:
 def was_loaded(host: HostReport) -> bool:
     """Whether a load probe tested any of the host's GPUs, and the load was not stopped for a user's job."""
     loads = (record for record in known_records(host).values() if PROBES[record["probe"]].loads)
-    return any(gpu["tested"] for record in loads for gpu in record["gpus"]) and not _was_deferred(host)
+    entries = (entry for record in loads for kind in _KINDS_ON_GPUS for entry in entries_of(record, kind))
+    return any(entry["tested"] for entry in entries) and not _was_deferred(host)
 
 
 def missed_load_note(host: HostReport) -> str | None:

@@ -140,6 +140,7 @@ def test_repairs_are_listed_for_the_fleet_and_each_step_is_shown_on_the_node(ope
     page = open_page(file=diary.folder / "latest/report.html")
     expect(page.locator("#repairs .host")).to_have_text(["spent", "waiting", "cured"])
     expect(page.locator("#repairs tr").last).to_contain_text("back in service 5 min after the fault")
+    expect(page.locator("#to-do .repair-state")).to_have_text(["needs a person", "under repair"])
     page.locator("#repairs .host").first.click()
     expect(page.locator(".repair h3")).to_contain_text("needs hardware service, after a GPU reset and a reboot")
     failed, rebooted = page.locator(".repair tbody tr").all()

@@ -184,17 +184,19 @@ _MAX_ERRORS_SHOWN = 8
 def panels(gpu: MemtestGpu, view: MemtestView) -> Iterator[Panel]:
     if gpu["tested_bytes"] is None:
         return
-    tests, errors = gpu["tests"] or [], (gpu["errors"] or [])[:_MAX_ERRORS_SHOWN]
+    # Under MIG the GPU's entry has only totals, so the details are those of the instance with the most errors.
+    worst = max(loaded_entries([gpu]), key=lambda entry: entry["bit_errors"] or 0)
+    tests, errors = worst["tests"] or [], (worst["errors"] or [])[:_MAX_ERRORS_SHOWN]
     yield MemoryPanel(
         covered_its_region(gpu, view),
         gpu["tested_bytes"],
         gpu["total_bytes"],
         gpu["bit_errors"],
         gpu["word_errors"],
-        gpu["iterations"],
+        worst["iterations"],
         tests=len(tests),
         failed_tests=sum(bool(test["bit_errors"]) for test in tests) if errors else 0,
-        bad_bits=tuple(bit for bit, count in enumerate(gpu["bit_histogram"] or ()) if count) if errors else (),
+        bad_bits=tuple(bit for bit, count in enumerate(worst["bit_histogram"] or ()) if count) if errors else (),
         first_errors=tuple(
             (error["test"], f"{error['offset']:#x}", f"{error['expected']:#010x}", f"{error['actual']:#010x}")
             for error in errors

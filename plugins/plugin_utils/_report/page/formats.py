@@ -20,13 +20,15 @@ class PartLink(NamedTuple):
 
 
 def part_link(subject: Subject, host: HostReport) -> PartLink | None:
-    """Return None if the subject is the whole node."""
+    """Return None if the subject is the whole node. A MIG instance gives its parent GPU."""
     if not (label := subject_label(subject)):
         return None
     gpus = {gpu["pci_address"]: f"GPU {gpu['index']}" for gpu in host["gpus"] if gpu["index"] is not None}
+    if subject["kind"] == "domain":
+        return PartLink("NVLink domain", label)
     if subject["kind"] == "link":
         return PartLink(" to ".join(gpus.get(end, end) for end in link_ends(str(subject["id"]))), label)
-    return PartLink(gpus.get(label, f"GPU {label}") if subject["kind"] == "gpu" else label, label)
+    return PartLink(gpus.get(label, f"GPU {label}") if subject["kind"] in ("gpu", "instance") else label, label)
 
 
 def anchor(host: str, at: str | None = None) -> str:

@@ -16,9 +16,11 @@ from markupsafe import Markup
 
 from ....module_utils._core.finding import Finding
 from ....module_utils._core.info import GpuInfo
+from ....module_utils._core.mig import layout_in_words
 from ....module_utils._core.panel import ChartPanel, Fact, MemoryPanel, PathPanel
 from ....module_utils._core.record import NodeEntry
 from ....module_utils._core.subject import subject_label
+from ....module_utils._core.tray import position_of, tray_of
 from ....module_utils._core.units import with_unit
 from ....module_utils._core.untyped import Json
 from ....module_utils._probes.catalog import PROBES
@@ -34,6 +36,7 @@ from ..text import one_line, sentence
 from ..tickets.ticket import ticket_lines
 from .comparison import PeerGroups, RatedColumn, rated_columns
 from .formats import anchor, as_script_data
+from .instances import instance_details
 from .repairs import repair_details
 
 _GIB = 1 << 30
@@ -41,7 +44,7 @@ _LONGEST_MESSAGE = 2000
 _PANEL_LISTS = {Fact: "readings", PathPanel: "paths", MemoryPanel: "memoryPanels"}
 _SHOWN_GPU_FIELDS = operator.itemgetter(
     *("part_number", "module_id", "vbios_version", "inforom_version"),
-    *("power_limit_w", "ecc_enabled", "mig_enabled", "numa_node"),
+    *("power_limit_w", "ecc_enabled", "numa_node"),
 )
 
 
@@ -55,6 +58,9 @@ def _node_facts(host: HostReport) -> Iterator[Fact]:
     # A load probe's module that is called by itself returns no gpu_info, but its record has the driver's version too.
     driver = info or next(iter(nodes), None)
     yield Fact("Rack", host["rack"])
+    if info and (tray := tray_of(info["gpus"])):
+        yield Fact("NVLink domain", tray["domain"] or "none")
+        yield Fact("Position", position_of(tray))
     yield Fact("Server", info and info["product"])
     yield Fact("Chassis serial", _first_reported(nodes, "chassis_serial"))
     yield Fact("Board serial", _first_reported(nodes, "board_serial"))
@@ -69,7 +75,7 @@ def _node_facts(host: HostReport) -> Iterator[Fact]:
 
 @functools.lru_cache(maxsize=256)  # Most GPUs of a fleet have the same values in these fields.
 def _gpu_fields_as_facts(shown: tuple[Any, ...]) -> tuple[Fact, ...]:
-    part_number, module, vbios, inforom, power_limit_w, has_ecc, has_mig, numa_node = shown
+    part_number, module, vbios, inforom, power_limit_w, has_ecc, numa_node = shown
     return (
         Fact("Part number", part_number),
         Fact("Module", module),
@@ -77,13 +83,15 @@ def _gpu_fields_as_facts(shown: tuple[Any, ...]) -> tuple[Fact, ...]:
         Fact("InfoROM", inforom),
         Fact("Power limit", with_unit(power_limit_w, "W")),
         Fact("ECC", None if has_ecc is None else "on" if has_ecc else "off"),
-        Fact("MIG", "on" if has_mig else None),
         Fact("NUMA node", numa_node),
     )
 
 
 def _gpu_facts(gpu: GpuInfo) -> tuple[Fact, ...]:
-    return _gpu_fields_as_facts(_SHOWN_GPU_FIELDS(gpu))
+    facts = _gpu_fields_as_facts(_SHOWN_GPU_FIELDS(gpu))
+    if gpu["mig_enabled"]:
+        return (*facts, Fact("MIG", layout_in_words(gpu.get("instances") or ()) or "on"))
+    return facts
 
 
 def _probe_note(record: Json) -> str:
@@ -262,6 +270,11 @@ class _Packer:
             ],
             "tables": [self._subjects(name, each, host["history"]) for each in self._report.subjects[name].values()],
         }
+        gpus = self._report.subjects[name].get("gpu")
+        if gpus and (instances := instance_details(gpus, host["findings"])):
+            node["instances"] = instances
+        if (job := self._report.document["job"]) and any(suspect["host"] == name for suspect in job["suspects"]):
+            node["diagnosis"] = self._share(sentence(job["answer"], _LONGEST_MESSAGE))
         if note := missed_load_note(host):
             node["missedLoad"] = self._share(note)
         if repairs := self._report.repairs.get(name):

@@ -1,4 +1,4 @@
-"""The data of the page's fleet-wide sections: the map and table of nodes, the probes, and the versions."""
+"""The data of the page's fleet-wide sections: the map and table of nodes, NVLink domains, probes and versions."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from ....module_utils._core.finding import UNFIT, Status, severity
+from ....module_utils._core.tray import tray_of
 from ....module_utils._probes.declarations import METRICS
 from ..._settings.hostlists import natural_order
 from ..._state.traits import TRAITS, hosts_by_trait_value
@@ -71,6 +72,33 @@ def by_rack(nodes: list[NodeRow]) -> dict[str | None, list[NodeRow]]:
     for node in nodes:
         racks[node.rack or None].append(node)
     return {rack: racks[rack] for rack in sorted(racks, key=lambda rack: (rack is None, natural_order(rack or "")))}
+
+
+class DomainRow(NamedTuple):
+    domain: str | None  # None for the trays that are in no domain
+    racks: list[str]
+    hosts: list[str]
+    unfit: list[str]
+    gpu_count: int
+
+
+def domain_rows(report: Report) -> list[DomainRow]:
+    """Return a row for each NVLink domain that this run's trays are in. Those with unfit trays come first."""
+    members: dict[str | None, dict[str, HostReport]] = defaultdict(dict)
+    for name, host in report.hosts.items():
+        if host["info"] and (tray := tray_of(host["info"]["gpus"])):
+            members[tray["domain"]][name] = host
+    rows = [
+        DomainRow(
+            domain,
+            racks=list(dict.fromkeys(host["rack"] for host in hosts.values() if host["rack"])),
+            hosts=list(hosts),
+            unfit=[name for name, host in hosts.items() if host["status"] in UNFIT],
+            gpu_count=sum(len(host["gpus"]) for host in hosts.values()),
+        )
+        for domain, hosts in members.items()
+    ]
+    return sorted(rows, key=lambda row: not row.unfit)
 
 
 class ProbeCoverage(NamedTuple):

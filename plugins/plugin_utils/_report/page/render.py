@@ -25,7 +25,7 @@ from .comparison import PeerGroups, histograms_by_model
 from .formats import anchor, as_script_data, figure, node_link, node_link_list, part_link
 from .heat_maps import fleet_maps
 from .node_details import node_details
-from .overview import COLUMNS, by_rack, node_rows, probe_coverage, versions_by_model
+from .overview import COLUMNS, by_rack, domain_rows, node_rows, probe_coverage, versions_by_model
 from .repairs import REPAIR_BADGES
 from .to_do import to_dos
 
@@ -34,7 +34,7 @@ _LONGEST_SHORT_NAME = 24
 _STYLES = ("base", "tables", "overview", "todo", "map", "fleet", "node", "parts", "repairs", "job", "print")
 _SCRIPTS = (
     *("dom", "data", "charts", "heatmap"),
-    *("past", "findings", "subject", "links", "ports", "maps", "repairs", "ticket", "node"),
+    *("past", "findings", "instances", "subject", "links", "ports", "maps", "repairs", "ticket", "node"),
     *("query", "search", "table", "address", "theme", "printing", "main"),
 )
 
@@ -77,7 +77,7 @@ def render_page(report: Report) -> Iterator[str]:
         causes=report.causes,
         gate_headline=gate_headline(document),
         gate_rows=gate,
-        to_dos=to_dos(report, gate),
+        to_dos=to_dos(report, gate, repairs),
         job_ranks=ranks_by_host(document["job"]) if document["job"] else [],
         role_words=ROLE_WORDS,
         repair_rows=repairs,
@@ -85,6 +85,7 @@ def render_page(report: Report) -> Iterator[str]:
         repair_badges=REPAIR_BADGES,
         probes=probe_coverage(report),
         nodes=nodes,
+        domains=domain_rows(report),
         racks=by_rack(nodes),
         longest_name=longest_name,
         long_names=longest_name > _LONGEST_SHORT_NAME,

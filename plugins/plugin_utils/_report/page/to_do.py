@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ....module_utils._core.finding import UNFIT, Finding, Status, original_check, severity
+from ..._runs.repair_wording import RepairState
 from ..advice import faults_by_part
+from ..repairs import RepairRow
 from ..report import Report
 from ..summary import GateRow
 from ..text import first_sentences
@@ -43,6 +45,7 @@ class ToDo:
 
     status: Status
     decision: str | None  # the gate's decision
+    repair: RepairState | None
     tickets: dict[str, str | None] = field(default_factory=dict)  # by host name: the path of its ticket, if it has one
     steps: dict[Hashable, Step] = field(default_factory=dict)
 
@@ -87,16 +90,18 @@ def _rack_steps_by_host(report: Report) -> dict[str, dict[Hashable, Step]]:
     return steps
 
 
-def to_dos(report: Report, gate: list[GateRow]) -> list[ToDo]:
+def to_dos(report: Report, gate: list[GateRow], repairs: list[RepairRow]) -> list[ToDo]:
     """Return the rows with the worst status first, and then those with the most nodes."""
     decisions, for_racks = {row.host: row.decision for row in gate}, _rack_steps_by_host(report)
     tickets = {name: path for path, name in ticket_files(report).items()}
+    repair_states = {row.host: row.state for row in repairs if row.state != "back"}
     rows: dict[Hashable, ToDo] = {}
     for name, host in report.hosts.items():
         if host["status"] not in UNFIT:
             continue
-        steps, decision = for_racks[name] | _own_steps(name, report), decisions.get(name)
-        row = rows.setdefault((host["status"], decision, frozenset(steps)), ToDo(host["status"], decision))
+        steps = for_racks[name] | _own_steps(name, report)
+        standing = host["status"], decisions.get(name), repair_states.get(name)
+        row = rows.setdefault((standing, frozenset(steps)), ToDo(*standing))
         row.tickets[name] = tickets.get(name)
         for key, step in steps.items():
             row.steps.setdefault(key, Step(step.action)).add(step)

@@ -4,6 +4,7 @@ let parsedDetails;
 const details = () => (parsedDetails ??= JSON.parse(byId("details").textContent));
 const withFieldNames = (names, values) => Object.fromEntries(names.split(" ").map((name, index) => [name, values[index]]));
 const shared = (index) => details().shared[index];
+const sharedText = (index) => (known(index) ? shared(index)[0] : null);
 const asText = (facts) => facts.filter(([, text]) => known(text)).map(([label, text]) => [label, String(text)]);
 const pairs = (index) => asText(shared(index));
 
@@ -90,16 +91,21 @@ function completeSubjects(table) {
   return subjects.map((subject, row) => ({ ...subject, past: unpackTrends(trends[row]) }));
 }
 
+const withInstances = ({ instances }, subjects) => (
+  instances ? subjects.map((subject) => ({ ...subject, instances: instances[subject.label] })) : subjects
+);
+
 function nodeAt(index) {
   const node = details().nodes[index];
   return {
     ...node,
     about: pairs(node.about),
-    missedLoad: known(node.missedLoad) && shared(node.missedLoad)[0],
+    missedLoad: sharedText(node.missedLoad),
+    diagnosis: sharedText(node.diagnosis),
     findings: node.findings.map(unpackFinding),
     ticket: node.ticket.map((line) => shared(line)[0]).join("\n"),
     probes: node.probes.map(([what, seconds]) => ({ ...withFieldNames("name status note", shared(what)), seconds })),
-    subjects: node.tables.flatMap(completeSubjects),
+    subjects: withInstances(node, node.tables.flatMap(completeSubjects)),
   };
 }
 
@@ -108,6 +114,8 @@ function nodeAt(index) {
 const nodeFactsAt = (index) => pairs(details().nodes[index].about);
 const findingsAt = (index) => details().nodes[index].findings.map(unpackFinding);
 
-const searchedSubjectsAt = (index) => details().nodes[index].tables.filter((table) => kindOf(table) !== "link").flatMap(
-  (table) => (kindOf(table) === "pair" ? bareSubjects(table) : subjectsWithPanels(table)),
-);
+function searchedSubjectsAt(index) {
+  const node = details().nodes[index];
+  const tables = node.tables.filter((table) => kindOf(table) !== "link");
+  return withInstances(node, tables.flatMap((table) => (kindOf(table) === "pair" ? bareSubjects(table) : subjectsWithPanels(table))));
+}

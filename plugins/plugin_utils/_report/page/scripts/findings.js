@@ -4,13 +4,13 @@ const valuesInWords = ({ values, valueLabels }) => values.map((value, index) => 
 const shownStatus = ({ status, waived }) => (waived ? "waived" : status);
 
 // Makes one list item of findings that differ only in their subject and message.
-function findingItem(alike) {
+function findingItem(alike, sought) {
   const [{ check, status, waived, waiver, action, ladder }] = alike;
   const shown = shownStatus(alike[0]);
   const instance = (finding) => html("p.instance.measured",
     html("span", finding.label && [html("code.quiet", finding.label), " "], finding.message),
     html("span.extent", valuesInWords(finding)));
-  return html(`li.cause.${shown}`,
+  return html(`li.cause.${shown}${alike.includes(sought) ? ".sought" : ""}`,
     html("h3", badge(shown), html("code", check)),
     alike.map(instance),
     waiver && html("p.waiver", waiver),
@@ -18,10 +18,11 @@ function findingItem(alike) {
     ladder && html("p.ladder", ladder));
 }
 
-function findingsSection(title, findings) {
+function findingsSection(title, findings, sought) {
   const kinds = new Map();
   for (const finding of findings) kinds.set(finding.kind, [...(kinds.get(finding.kind) ?? []), finding]);
-  return kinds.size > 0 && html("section", html("h2", title), html("ol.card.causes", [...kinds.values()].map(findingItem)));
+  const items = [...kinds.values()].map((alike) => findingItem(alike, sought));
+  return items.length > 0 && html("section", html("h2", title), html("ol.card.causes", items));
 }
 
 const isOfItsProbe = (finding, subject) => subject.tested.includes(finding.check.split(".")[0]);
@@ -30,7 +31,7 @@ const isOfItsProbe = (finding, subject) => subject.tested.includes(finding.check
 // For a link, that includes a finding on either of its GPUs or on the link in the other direction.
 function mayExplain(finding, subject) {
   if (!finding.label && ["fail", "error"].includes(finding.status)) return true;
-  if (["pair", "group"].includes(subject.kind)) return isOfItsProbe(finding, subject);
+  if (["pair", "group", "domain"].includes(subject.kind)) return isOfItsProbe(finding, subject);
   if (subject.kind !== "link") return false;
   if (!finding.label) return isOfItsProbe(finding, subject);
   return finding.label.replace(/^link /, "").split(">").every((address) => linkEnds(subject).includes(address));

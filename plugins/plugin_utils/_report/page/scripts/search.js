@@ -10,8 +10,8 @@ function pathFacts({ hops }) {
 }
 
 function searchedFacts(subject) {
-  const { kind, id, name, guid, readings, paths } = subject;
-  if (kind === "gpu") return [...identity(subject), ...paths.flatMap(pathFacts)];
+  const { kind, id, name, guid, readings, paths, instances = [] } = subject;
+  if (kind === "gpu") return [...identity(subject), ...instances.map(({ uuid }) => ["MIG instance", uuid]), ...paths.flatMap(pathFacts)];
   if (kind === "port") return [["Port", id], ["Port", id.split("/")[0]], ["Card", name], ["GUID", guid], ...readings];
   return readings.filter(([what, text]) => isIdentifier(what, text));
 }

@@ -1,6 +1,6 @@
 // Draws one subject in a node's view: a GPU, a port, a link, or the node itself.
 
-const noun = (kind) => (kind === "gpu" ? "GPU" : kind);
+const noun = (kind) => ({ gpu: "GPU", domain: "NVLink domain" }[kind] ?? kind);
 const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
 const linkName = (gen, width) => `Gen${gen ?? "?"} x${width ?? "?"}`;
 // If a probe ran more than once, the keys of its later runs end in a number.
@@ -15,12 +15,16 @@ function subjectTitle(subject) {
 // The subject's name in the page's URL.
 const subjectKey = (subject) => subject.label ?? subjectTitle(subject);
 
-// Returns the subject that a URL names: by its key or its id, or a GPU by its index, UUID, serial number or address.
+// Returns the subject that a URL names: by its key or its id, or a GPU by its index, UUID, serial number, address or
+// any of its MIG instances.
 function soughtSubject(subjects, at) {
   const text = at?.trim().toLowerCase();
   if (!text) return undefined;
   const address = pciAddressPattern(text);
-  const names = (subject) => [subjectKey(subject), subjectTitle(subject), subject.id, subject.index, subject.uuid, subject.serial];
+  const names = (subject) => [
+    subjectKey(subject), subjectTitle(subject), subject.id, subject.index, subject.uuid, subject.serial,
+    ...(subject.instances ?? []).flatMap(({ id, uuid }) => [id, uuid]),
+  ];
   return subjects.find((subject) => names(subject).some((name) => known(name) && String(name).toLowerCase() === text))
     ?? subjects.find((subject) => subject.kind === "gpu" && address?.test(subject.id));
 }
@@ -123,10 +127,12 @@ function subjectCard(subject, open) {
     html("summary",
       badge(subject.status, word), html("b", subjectTitle(subject)), addressOf(subject) && html("code", subject.label),
       html("span", subject.name), subject.serial && html("span.quiet", `S/N ${subject.serial}`),
+      subject.instances && html("span", plural(subject.instances.length, "MIG instance")),
       checks.size > 0 && html("code.checks", [...checks].join(", ")),
       html("span.glance", glance.map((rate) => `${figure(rate.value)} ${rate.unit}`).join(" · "))),
     html("div.panels",
       findings.length > 0 && panel("div.wide", "Findings", findings),
+      subject.instances && instancesPanel(subject.instances),
       subject.rates.length > 0 && panel("div.wide", "Measured against limits", subject.rates.map((rate) => rateRow(rate, subject))),
       pastPanel(subject),
       subject.paths.map(pathPanel),
