@@ -45,7 +45,7 @@ reworded_actions:
     /report.json/hosts/slow-guest/*: has 1
     /gpus.csv/*: "'pcie.width' 'pcie.bandwidth'"
     /metrics.prom/*: is gone
-    /retest.txt: '\nnarrow-guest\n'
+    /retest.txt: '\neight\n'
     /report.json/hosts/no-gpu/findings/0/message: AMD Instinct
     /report.json/hosts/no-gpu/msg: AMD Instinct
     /report.json/hosts/no-gpu/probes/health/findings/0/message: AMD Instinct
