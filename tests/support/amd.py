@@ -101,6 +101,7 @@ class AmdNode(Node):
     def __init__(self, root, cards=8, mode="SPX", layout="direct", nvidia_gpus=0):
         super().__init__(root, nvidia_gpus, "direct")
         self.cards, self.has_opencl = [], True
+        self.opencl_order = None  # The cards as OpenCL lists them. If this is set, KFD shows the probes' own memory.
         self.python_path = [HERE / "fakes/rocm", *self.python_path]
         if not nvidia_gpus:
             self.missing = ["pynvml", "cupy", "cupti"]
@@ -157,6 +158,9 @@ class AmdNode(Node):
         if not (card.port.path / "xgmi_error").exists():
             os.mkfifo(card.port.path / "xgmi_error")
 
+    def _first_gpu_id(self, card, started):
+        return 1002 + sum(each.partitions for each in started[: started.index(card)])
+
     def write(self):
         super().write()
         started = [card for card in self.cards if card.is_started]
@@ -168,8 +172,8 @@ class AmdNode(Node):
         self._write_kfd(started)
         described = [
             {key: value for key, value in vars(card).items() if key not in ("port", "cut_from")}
-            | {"folder": str(card.port.path)}
-            for card in started
+            | {"folder": str(card.port.path), "gpu_id": self.opencl_order and self._first_gpu_id(card, started)}
+            for card in self.opencl_order or started
         ]
         (self.root / "rocm.json").write_text(json.dumps({"installed": self.has_opencl, "cards": described}))
         return self

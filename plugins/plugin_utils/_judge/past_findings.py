@@ -16,6 +16,7 @@ from ...module_utils._core.subject import Subject, kind_noun
 from ...module_utils._core.units import plural
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
+from ...module_utils._probes.memtest.rules import NO_PARTITION
 from ...module_utils._rules.controller_checks import (
     FAIL_ON_REPEATS,
     GONE,
@@ -167,6 +168,9 @@ def _retest_hint(fault: Fault, finding: Finding, observation: Observation) -> st
     if any(mig_layout_hides_the_fault(fault, finding, record) for record in retests):
         earlier_layout = ", or with the instances that failed" if fault.get("instances") else ""
         return f"The GPU's MIG instances may leave out the part that failed. Retest with MIG off{earlier_layout}."
+    remarks = (each for record in retests for each in record["findings"] if each["subject"] == finding["subject"])
+    if finding["check"] in NO_PARTITION.in_place_of and any(each["check"] == NO_PARTITION.name for each in remarks):
+        return f"The GPU's partitions may leave out the memory that failed. {NO_PARTITION.action}"
     if any(log_lost_the_evidence(record, fault, finding) for record in retests):
         return "Reboot the node first: nothing in its kernel log shows that this has ended."
     if not rack_is_confirmed(observation, fault):

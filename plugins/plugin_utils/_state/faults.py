@@ -164,6 +164,10 @@ def check_was_skipped(record: Record, finding: Finding) -> bool:
                 return True
             if check and finding["check"] in check.in_place_of:
                 return True
+        # A check that a GPU skipped was skipped for its links too.
+        ends = link_ends(str(finding["subject"]["id"])) if finding["subject"]["kind"] == "link" else ()
+        if other["gpu"] in ends and (other["check"], other["status"]) == (finding["check"], "skip"):
+            return True
     return False
 
 

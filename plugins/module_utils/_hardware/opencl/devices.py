@@ -118,8 +118,8 @@ def _without_domain(address: str | None) -> str:
 def _amd_device(address: str, host_root: str, offered: list[tuple[OpenClDevice, Any]]) -> Any | None:
     """Return the device of the partition at this address.
 
-    AMD's OpenCL gives no PCI domain, and in some guests the cards differ in nothing else. But it lists them in the
-    driver's order. So they can be told apart if it lists them all, and no variable has changed that order.
+    AMD's OpenCL gives no PCI domain, and in some guests the cards differ in nothing else. They are then taken to be
+    in the driver's order, if OpenCL lists them all and no variable reorders them. `require_the_right_card` checks it.
     """
     place = _without_domain(address)
     alike = [each.address for each in kfd.all_partitions(host_root) if _without_domain(each.address) == place]
@@ -143,3 +143,19 @@ def devices_of(gpu: GpuInfo, host_root: str) -> list[Any]:
     masks = "".join(f" {mask} is set." for mask in _AMD_MASKS if mask in os.environ and is_amd(gpu))
     others = listing([found for found, _device in offered[:_MOST_LISTED]])
     raise Problem(NO_OPENCL_DEVICE, f"The GPU, or a partition of it, is not an OpenCL device. {others}{masks}")
+
+
+def require_the_right_card(gpu: GpuInfo, host_root: str, size_bytes: int) -> None:
+    """Raise Problem if the driver shows this process's buffers, of at least this size, on another AMD card."""
+    if not is_amd(gpu):
+        return
+
+    def held_on(partitions: list[kfd.Partition]) -> int:
+        return kfd.memory_by_process(host_root, partitions).get(os.getpid(), 0)
+
+    own = kfd.partitions_of(host_root, gpu["pci_address"] or "")
+    places = {_without_domain(each.address) for each in own}
+    alike = [each for each in kfd.all_partitions(host_root) if _without_domain(each.address) in places]
+    if held_on(own) < size_bytes <= held_on([each for each in alike if each not in own]):
+        message = "OpenCL gave another card for this GPU: it does not list the cards in the driver's order."
+        raise Problem(NO_OPENCL_DEVICE, message)

@@ -7,11 +7,12 @@ from typing import cast
 
 from ..._core.comparison import Trait
 from ..._core.finding import Check, Finding, JointFinding
-from ..._core.info import GPUS_ON_A_BOARD, GUEST_MODES, all_amd
+from ..._core.info import GPUS_ON_A_BOARD, GUEST_MODES, all_amd, is_amd
 from ..._core.input import parse_integer
-from ..._core.record import Record
+from ..._core.record import Record, View, about_entry
 from ..._core.repair import NO_REPAIR, REBOOT
-from ..._core.threshold import Limits, Threshold, limits_for
+from ..._core.subject import Subject, link_id
+from ..._core.threshold import Limits, Threshold, limits_for, limits_for_part
 from ..._core.units import plural
 from ..._hardware.amdgpu.models import BOARD_MODELS
 from ..._hardware.amdgpu.ras import MEMORY_BLOCK, PCIE_BLOCK, XGMI_BLOCK, ecc_blocks
@@ -38,8 +39,11 @@ UNREAD = Check(
     "Its errors would go unseen.",
     "Retest, as a reset hides them for a while. If they stay away, load amdgpu without ras_enable=0.",
     repair=NO_REPAIR,
-    in_place_of=("ecc.uncorrectable", REMAP_PENDING.name, REMAP_FAILED.name, "xgmi.errors", "pcie.ras"),
-)
+    in_place_of=(
+        "ecc.uncorrectable", DEFERRED.name, REMAP_PENDING.name, REMAP_FAILED.name, "memory.worn", "xgmi.errors",
+        "pcie.ras",
+    ),
+)  # fmt: skip
 PCIE_ERRORS = Check(
     "pcie.ras",
     "fail: an AMD card's PCIe block has counted an uncorrectable error since the driver loaded",
@@ -50,11 +54,13 @@ PCIE_ERRORS = Check(
 LINKS = Check(
     "xgmi.down",
     "fail: an AMD card has fewer xGMI links than stated, or than its board gives it; warn: fewer than its peers",
-    "Collective operations run at the pace of the weakest GPU. A single dead link shows on both of its cards.",
+    "Collective operations run at the pace of the weakest GPU.",
     "Power-cycle the node. If the links stay down, reseat the GPU. If this is by design, state expected_xgmi_links.",
     repair=REBOOT,
     thresholds=(EXPECTED_XGMI_LINKS,),
 )
+_ONE_LINK_ACTION = "Power-cycle the node. If the link stays down, reseat both GPUs, then suspect the board."
+_NEWER_DRIVER = "To check them, use an amdgpu that has the file xgmi_num_links."
 LINK_ERRORS = Check(
     "xgmi.errors",
     "warn: corrected xGMI errors past the threshold; fail: an uncorrectable one",
@@ -111,17 +117,22 @@ def _is_on_a_board(gpu: HealthGpu) -> bool:
     return gpu["name"] in BOARD_MODELS and gpu["virtualization"] == "none"
 
 
-def too_few_links(gpu: HealthGpu, view: HealthView, limits: Limits) -> Finding | None:
+def _too_few_links(gpu: HealthGpu, view: HealthView, limits: Limits) -> Finding | None:
+    stated, others = limits[EXPECTED_XGMI_LINKS], (view.node["gpu_count"] or 0) - 1
     if not gpu["xgmi"]:
-        return None
-    links, stated = gpu["xgmi"]["links"], limits[EXPECTED_XGMI_LINKS]
+        is_expected = gpu["tested"] and is_amd(gpu) and (stated or _is_on_a_board(gpu))
+        return LINKS.skip("The driver does not list the xGMI links.", action=_NEWER_DRIVER) if is_expected else None
+    links = gpu["xgmi"]["links"]
     counts = [peer["xgmi"]["links"] for peer in view.peers if peer["xgmi"] and peer["name"] == gpu["name"]]
-    # A card that the driver could not start is reported by itself, and the links to it are not expected.
-    working = (view.node["gpu_count"] or 0) - sum(not peer["tested"] for peer in view.peers)
     if stated is not None:
         expected, reason = stated, f"{stated} are expected"
     elif _is_on_a_board(gpu) and not view.node["unselected"]:
-        expected, reason = working - 1, f"the board has {plural(working - 1, 'other GPU')}"
+        # A card that the driver could not start is reported by itself, and the links to it are not expected.
+        expected = others - sum(not peer["tested"] for peer in view.peers)
+        reason = f"the board has {plural(expected, 'other GPU')}"
+    elif _is_on_a_board(gpu) and links == max(counts) < others:
+        message = f"The GPU has {plural(links, 'xGMI link')} of {others}. A GPU that was left out may be the cause."
+        return LINKS.skip(message, action="Retest all the node's GPUs together.")
     else:
         expected, reason = max(counts), f"its peers have {max(counts)}"
     # A dead link is missing at both ends. A card that has lost more links explains one lost link of each other card.
@@ -133,6 +144,24 @@ def too_few_links(gpu: HealthGpu, view: HealthView, limits: Limits) -> Finding |
         return LINKS.fail(message, measured=links, limit=expected)
     # A PCIe card with no link may just have no bridge.
     return LINKS.warn(message, measured=links, limit=expected) if links or gpu["name"] in BOARD_MODELS else None
+
+
+def dead_links(record: Record) -> Iterator[JointFinding]:
+    """Name each card that lacks links. If just two cards lack one each, name the link between them."""
+    view: HealthView = View(record, "gpu")
+    findings, lacking = [], []
+    for gpu in view.peers:
+        limits = limits_for_part(record["thresholds"], record["model_thresholds"], None, gpu["name"])
+        if finding := _too_few_links(gpu, view, limits):
+            findings.append(about_entry("gpu", gpu, finding))
+            lacking.append(gpu["xgmi"] and gpu["xgmi"]["links"] + 1 == finding["limit"])
+    saw_every_card = not view.node["unselected"] and all(gpu["tested"] for gpu in view.peers)
+    if lacking == [True, True] and saw_every_card:
+        first, second = sorted(str(finding["gpu"]) for finding in findings)
+        message = f"The xGMI link between {first} and {second} is down."
+        link: Subject = {"kind": "link", "id": link_id(first, second)}
+        findings = [LINKS.finding(findings[0]["status"], message, action=_ONE_LINK_ACTION, subject=link)]
+    return map(JointFinding, findings)
 
 
 def missing_from_the_board(record: Record) -> Iterator[JointFinding]:

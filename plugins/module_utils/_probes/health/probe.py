@@ -72,7 +72,11 @@ HEALTH: Probe[HealthParameters] = Probe(
     judging=Judging(
         scopes=(Scope("gpu", HealthGpu, rules.judge, record.METRICS, record.panels),),
         thresholds=(*rules.THRESHOLDS, *domain_checks.THRESHOLDS),
-        judge_together=lambda judged: (*judge_tray(judged), *amd_rules.missing_from_the_board(judged)),
+        judge_together=lambda judged: (
+            *judge_tray(judged),
+            *amd_rules.missing_from_the_board(judged),
+            *amd_rules.dead_links(judged),
+        ),
         judge_info=rules.judge_info,
         info_thresholds=EXPECTED.thresholds,
         needs_kernel_log=True,

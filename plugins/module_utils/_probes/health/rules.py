@@ -353,7 +353,6 @@ def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding 
     yield from nvlink_rules.judge_fabric(gpu, view)
     if gpu["ras"]:
         yield from amd_rules.judge_ras(gpu, gpu["ras"], limits)
-    yield amd_rules.too_few_links(gpu, view, limits)
     yield _missing_licence(gpu)
     yield from _unusable_modes(gpu)
     yield _unclaimed_memory(gpu, limits)

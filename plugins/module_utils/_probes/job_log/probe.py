@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from typing import Literal, TypedDict, cast
 
 from ..._core.input import parse_number
-from ..._core.log_events import AMD_CARD_FAULTS, CARD_STOPPED, NIC_KINDS, KernelLog, LoggedLines, XidEvent
+from ..._core.log_events import (
+    AMD_CARD_FAULTS,
+    AMD_HIVE_FAULTS,
+    CARD_STOPPED,
+    NIC_KINDS,
+    KernelLog,
+    LoggedLines,
+    XidEvent,
+)
 from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
 from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import JudgedNode
@@ -77,14 +85,13 @@ def _error_events(log: KernelLog, model: str | None) -> Iterator[LogEvent]:
     for xid in (*(log["switch_events"] or ()), *(log["other_switch_events"] or ())):
         if (meaning := switch_meaning(xid)).kind != NO_FAULT:
             yield _event(_xid_kind(meaning), NODE, f"SXid {xid['code']}: {meaning.words} an NVSwitch", xid)
-    for notice in log["notices"] or ():
-        subject = NODE if notice["kind"] in NIC_KINDS else _gpu_or_node(notice["pci_address"])
-        yield _event(
-            "fatal" if notice["kind"] in (*_FATAL_NOTICES, *AMD_CARD_FAULTS) else "minor",
-            subject,
-            notice["message"],
-            notice,
-        )
+    notices = log["notices"] or []
+    # Any card of an AMD hive may log the hive's fault. That is the cause only if no card logged a fault of its own.
+    a_card_failed = any(notice["kind"] in AMD_CARD_FAULTS for notice in notices)
+    fatal = {*_FATAL_NOTICES, *AMD_CARD_FAULTS, *(() if a_card_failed else AMD_HIVE_FAULTS)}
+    for notice in notices:
+        subject = NODE if notice["kind"] in (*NIC_KINDS, *AMD_HIVE_FAULTS) else _gpu_or_node(notice["pci_address"])
+        yield _event("fatal" if notice["kind"] in fatal else "minor", subject, notice["message"], notice)
     for error in log["host_events"] or ():
         is_fatal = error["uncorrected"] and error["kind"] in ("machine_check", "memory")
         yield _event("fatal" if is_fatal else "minor", NODE, error["message"], error)

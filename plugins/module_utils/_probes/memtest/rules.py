@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
+from ..._core.problem import FAULT, HUNG
 from ..._core.repair import NO_REPAIR, RESET, SERVICE
 from ..._core.threshold import Limits, Threshold, floor_percentage
 from ..._core.units import format_bytes, plural
+from ..._rules.amd_errors import FATAL as AMD_FATAL
+from ..._rules.shared_rules import NEW_CORRECTED, NEW_UNCORRECTED
 from .record import (
     BANDWIDTH_FAIL,
     BANDWIDTH_WARN,
@@ -70,6 +73,7 @@ NO_PARTITION = Check(
     "No job can use that memory, and no test can reach it. Linux may have run out of DRM device numbers.",
     "To test all of it, set the compute partition mode to SPX and retest.",
     repair=NO_REPAIR,
+    in_place_of=(ERRORS.name, NEW_UNCORRECTED.name, NEW_CORRECTED.name, FAULT.name, HUNG.name, AMD_FATAL.name),
 )
 CACHED = Check(
     "memtest.cached",
@@ -132,13 +136,14 @@ def _too_little_tested(gpu: MemtestGpu, tested: int, parameters: MemtestParamete
     # Accept that Linux holds some GPU memory only if no other process uses the GPU. If one does, it may be the holder.
     host_holds_some = whole_card and gpu["lends_memory_to_host"] and not gpu["shared"]
     if whole_card and not (gpu["shares_host_memory"] or host_holds_some):
-        wanted, what, percent = gpu["total_bytes"] or 0, "on the card", limits[MIN_COVERAGE]
+        wanted, what, percent = gpu["card_bytes"] or gpu["total_bytes"] or 0, "on the card", limits[MIN_COVERAGE]
     else:
         wanted, what, percent = gpu["asked_bytes"] or 0, "asked for", limits[MIN_SIZE]
     if tested >= wanted * percent / 100:
         return _held_by_host(gpu, tested, limits) if host_holds_some else None
     message = f"Only {format_bytes(tested)} of the {format_bytes(wanted)} {what} could be tested."
-    return COVERAGE.error(message, measured=tested, limit=int(wanted * percent / 100))
+    action = NO_PARTITION.action if _outside_the_partitions(gpu) else None
+    return COVERAGE.error(message, measured=tested, limit=int(wanted * percent / 100), action=action)
 
 
 def _outside_the_partitions(gpu: MemtestGpu) -> Finding | None:

@@ -13,7 +13,7 @@ from ..._hardware.amdgpu import kfd
 from ..._hardware.device import Device
 from ..._hardware.drivers import open_compute
 from ..._hardware.files import read_text
-from ..._hardware.opencl.devices import devices_of, find_devices, listing
+from ..._hardware.opencl.devices import devices_of, find_devices, listing, require_the_right_card
 from ..._patterns.cuda_backend import CudaBackend
 from ..._patterns.region import Backend
 from ..._worker.child import Channel
@@ -117,6 +117,7 @@ def on_amd_card(channel: _Channel, arguments: Json) -> None:
 
         def report(measurements: MemtestMeasurements) -> None:
             if tested_bytes := measurements.get("tested_bytes"):
+                require_the_right_card(request.gpu, request.host_root, tested_bytes // 2)
                 require_on_the_card(tested_bytes)
             channel.report(measurements)
 

@@ -17,7 +17,7 @@ from ..._hardware.compute import Copying
 from ..._hardware.device import Device
 from ..._hardware.drivers import open_compute
 from ..._hardware.opencl.copies import OpenClCopies
-from ..._hardware.opencl.devices import devices_of
+from ..._hardware.opencl.devices import devices_of, require_the_right_card
 from ..._hardware.pci import sysfs
 from ..._hardware.pci.watch import PathWatch
 from ..._loads.record import Direction
@@ -135,6 +135,7 @@ def measure_link(channel: Channel[PcieMeasurements], arguments: Json) -> None:
         channel.report({"transport": _transport(compute, gpu)})
         benchmark = CopyBenchmark(compute, size, pinned=parameters["memory_mode"] == "pinned")
         benchmark.copier.send_from_cpu(size)
+        require_the_right_card(gpu, host_root, size)
 
         def report(measurements: PcieMeasurements) -> None:
             channel.report({**measurements, "corrupt_bytes": benchmark.copier.corrupt_bytes()})

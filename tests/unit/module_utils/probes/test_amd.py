@@ -116,7 +116,7 @@ def test_a_virtual_function_with_few_files_passes_and_says_what_it_lacks(amd):
     assert found["gpus"][0]["uuid"] == node.cards[0].uuid
 
 
-@pytest.mark.parametrize(("cut", "blamed"), [([0, 1, 3], [2]), ([0, 1], [2]), ([0], [0, 2])])
+@pytest.mark.parametrize(("cut", "blamed"), [([0, 1, 3], [2]), ([0, 1], [2])])
 def test_lost_xgmi_links_are_blamed_on_the_card_that_they_share(amd, cut, blamed):
     node = amd(4)
     node.cards[2].cut_from = [node.cards[other] for other in cut]
@@ -172,6 +172,26 @@ def test_cards_that_differ_only_in_their_pci_domain_are_told_apart(amd):
     assert statuses(record("memtest", node, **SOLID)) == ["pass", "fail", "pass"]
     reordered = record("memtest", node, environment={"ROCR_VISIBLE_DEVICES": "2,1,0"}, **SOLID)
     assert checks(reordered) == [("opencl.no_device", "error")]
+
+
+@pytest.mark.parametrize("probe", ["pcie", pytest.param("memtest", marks=pytest.mark.slow)])
+def test_a_card_that_opencl_lists_out_of_order_is_neither_passed_nor_blamed(amd, probe):
+    node = amd(3, layout="guest")
+    node.opencl_order = [node.cards[1], node.cards[0], node.cards[2]]
+    vars(node.cards[0]).update(stuck_at_zero=[(GIB, 0)], corrupts_copies=True)
+    found = record(probe, node, gpus=[1, 2], **(SOLID if probe == "memtest" else {}))
+    assert (named(found), statuses(found)) == (
+        [("opencl.no_device", "error", node.cards[1].address)],
+        ["error", "pass"],
+    )
+
+
+@pytest.mark.slow
+def test_a_card_with_half_its_partitions_does_not_pass(amd):
+    node = amd(1, "CPX")
+    node.cards[0].partitions = 4
+    found = record("memtest", node, **SOLID)
+    assert (found["status"], "SPX" in finding(found, "memtest.coverage")["action"]) == ("error", True)
 
 
 def test_a_card_with_seven_partitions_passes_and_says_what_was_out_of_reach(amd):

@@ -3,6 +3,7 @@
 import pytest
 
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._hardware.kernel_log.reader import read_log
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.job_log.probe import _error_events
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.amd_errors import amd_findings
 from tests.support.amd import AmdNode
 
@@ -61,6 +62,17 @@ def test_the_card_that_lost_data_is_blamed_and_not_those_that_were_reset_with_it
     hive += [card.line("GPU reset(1) failed") for card in board.cards]
     assert judged(board, *hive, second.line(LOST_DATA)) == [("fail", 1)]
     assert judged(board, *hive) == [("fail", None)]
+
+
+def test_a_fatal_event_explains_a_jobs_end_and_is_not_laid_on_the_card_that_logged_it(board):
+    def fatal(*lines):
+        (board.root / "kern.log").write_text(board.log + "".join(lines))
+        events = _error_events(read_log(board.options["kernel_log"], str(board.root), 86400), None)
+        return [event["subject"]["id"] for event in events if event["kind"] == "fatal"]
+
+    first, second, _third = board.cards
+    assert fatal(first.line(FATAL_EVENT)) == [None]
+    assert fatal(first.line(FATAL_EVENT), second.line(LOST_DATA)) == [second.address]
 
 
 def test_a_reload_or_a_reboot_ends_a_fault_but_a_reload_does_not_end_wear(board):

@@ -9,7 +9,8 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._runner.runner import run_probe
 from tests.support import simulated
 from tests.support.amd import AmdNode
-from tests.support.history import Diary, found
+from tests.support.history import Diary, finding, found
+from tests.support.probes import run_module
 from tests.support.simulated import measure
 
 
@@ -40,6 +41,44 @@ def test_a_fault_follows_its_card_to_another_node(amd, diary, tmp_path):
     other.cards[0].files["unique_id"] = amd.cards[1].unique_id
     moved = diary.host(measure(other, ["health"]), "other")
     assert [gpu["status"] for gpu in moved["gpus"]] == ["fail", "pass"]
+
+
+def test_a_memory_fault_is_not_cleared_while_a_partition_is_missing(diary, tmp_path):
+    node = AmdNode(tmp_path / "node", 1, "CPX")
+    (card,) = node.cards
+
+    def memtest():
+        return diary.host(run_module("memtest", node, tests="solid")["ansible_facts"])
+
+    card.stuck_at_zero = [(180 << 30, 0)]
+    assert found(memtest()) == [("memtest.errors", card.address)]
+    card.partitions = 7
+    assert "SPX" in finding(memtest(), "history.standing")["action"]
+    card.partitions, card.stuck_at_zero = 8, []
+    assert memtest()["status"] == "pass"
+
+
+def test_one_dead_xgmi_link_is_named_once_and_stands_until_it_is_seen_to_be_up(diary, tmp_path):
+    node = AmdNode(tmp_path / "node", 3)
+    first, _, last = node.cards
+    link, last.cut_from = f"{first.address}>{last.address}", [first]
+    assert found(diary.host(measure(node, ["health"]))) == [("xgmi.down", link)]
+    ticket = (diary.folder / "latest/tickets/n.txt").read_text()
+    assert [card.uuid in ticket for card in node.cards] == [True, False, True]
+    last.files["xgmi_num_links"] = first.files["xgmi_num_links"] = ""
+    assert found(diary.host(measure(node, ["health"]))) == [("history.standing", link)]
+    del last.files["xgmi_num_links"], first.files["xgmi_num_links"]
+    last.cut_from = []
+    assert diary.host(measure(node, ["health"]))["status"] == "pass"
+
+
+def test_a_card_that_lost_its_links_is_not_cleared_by_a_test_of_it_alone(diary, tmp_path):
+    node = AmdNode(tmp_path / "node", 3)
+    *others, card = node.cards
+    card.cut_from = others
+    assert found(diary.host(measure(node, ["health"]))) == [("xgmi.down", card.address)]
+    alone = run_module("health", node, gpus=[card.address])["ansible_facts"]
+    assert found(diary.host(alone), "fail") == [("history.standing", card.address)]
 
 
 def test_new_bad_pages_warn(amd, diary):

@@ -7,6 +7,7 @@ puts a buffer in host memory if the card is full. A copy moves its data only whe
 import ctypes
 import json
 import mmap
+import os
 import struct
 import time
 from pathlib import Path
@@ -42,6 +43,11 @@ class _Card(Gpu):
     def take(self, size):
         self.used_bytes += size
         Path(self.spec["folder"], "mem_info_vram_used").write_text(f"{self.used_bytes}\n")
+        if gpu_id := self.spec["gpu_id"]:
+            process = ROOT / f"sys/class/kfd/kfd/proc/{os.getpid()}"
+            process.mkdir(parents=True, exist_ok=True)
+            held_bytes = self.used_bytes - int(self.spec["files"]["mem_info_vram_used"])
+            (process / f"vram_{gpu_id}").write_text(f"{held_bytes}\n")
 
 
 class Device:
