@@ -31,7 +31,7 @@ _PARAMETERS: dict[str, Json] = {
 # The keys that release 1.2.0 did not write, by probe and then by the part of the record that holds them.
 _NEW_KEYS: dict[str, dict[str, Json]] = {
     "health": {"node": {"imex": None}, "gpus": dict.fromkeys(("tray", "ras", "xgmi", "partition_mode"))},
-    "memtest": {"gpus": dict.fromkeys(("partitions", "card_bytes"))},
+    "memtest": {"gpus": dict.fromkeys(("partitions", "card_bytes", "least_margin_c"))},
     "compute": {"gpus": dict.fromkeys(("emulated_units", "wrong_l2"))},
     "stress": {"hot_votes": {"wrong_l2": None}, "gpus": {"hot_replay": None}},
     "internode": {

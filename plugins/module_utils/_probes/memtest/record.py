@@ -61,6 +61,7 @@ class MemtestMeasurements(TypedDict, total=False):
     total_bytes: int | None
     partitions: int | None  # AMD: how many compute partitions were tested together
     card_bytes: int | None  # AMD: the card's memory, with any that lies in no partition
+    least_margin_c: int | None  # AMD: how near the core or the memory came to its temperature limit
     asked_bytes: int | None
     tested_bytes: int | None
     nominal_bandwidth_gbs: float | None  # the theoretical rate, from the bus width and the clock

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
+from ..._core.info import is_amd
 from ..._core.problem import FAULT, HUNG
 from ..._core.repair import NO_REPAIR, RESET, SERVICE
 from ..._core.threshold import Limits, Threshold, floor_percentage
@@ -92,12 +93,21 @@ CPU_ONLY = Check(
 )
 BANDWIDTH = Check(
     "memtest.bandwidth",
-    "warn, then fail: streaming passes are far below the card's nominal rate",
+    "warn, then fail: streaming passes are far below the card's nominal rate; skip on a partitioned AMD card",
     "Memory stuck at a low clock, or retrying transfers, slows every job.",
     "Check the memory clock, the power limit and cooling; reset the GPU and retest.",
     repair=RESET,
     thresholds=(BANDWIDTH_WARN, BANDWIDTH_FAIL),
     may_follow_heat=True,
+)
+TEMPERATURE = Check(
+    "memtest.temperature",
+    "fail: an AMD card's core or memory reached its own limit during the test; skip: the card gives no temperature",
+    "A card with poor cooling looks well when idle, and the stress test cannot run on it.",
+    "Check cooling: fans, airflow, coolant flow and the heat sink's seating.",
+    repair=SERVICE,
+    of_heat=True,
+    in_place_of=("gpu.temperature",),
 )
 
 
@@ -155,6 +165,9 @@ def _outside_the_partitions(gpu: MemtestGpu) -> Finding | None:
 
 
 def _slow_memory(gpu: MemtestGpu, view: MemtestView) -> Finding | None:
+    if (gpu["partitions"] or 0) > 1:
+        action = "To judge it, set the compute partition mode to SPX and retest."
+        return BANDWIDTH.skip("The memory's rate has no floor while the card is partitioned.", action=action)
     rate = MEMORY_BANDWIDTH.read(gpu, view)
     if not (rate and rate.crossed and rate.nominal):
         return None
@@ -163,6 +176,15 @@ def _slow_memory(gpu: MemtestGpu, view: MemtestView) -> Finding | None:
         f"Memory moves {rate.value:,.0f} GB/s, {rate.value / rate.nominal:.0%} of its nominal {rate.nominal:,.0f}."
     )
     return BANDWIDTH.finding(status, message, measured=rate.value, limit=round(floor, 1))
+
+
+def _too_hot(gpu: MemtestGpu) -> Finding | None:
+    if not is_amd(gpu):
+        return None
+    if (margin_c := gpu["least_margin_c"]) is None:
+        return TEMPERATURE.skip("The GPU gives no temperature.", action="In a guest, ask the provider to read it.")
+    message = "The GPU reached its temperature limit during the memory test."
+    return TEMPERATURE.fail(message, measured=margin_c, limit=0) if margin_c <= 0 else None
 
 
 def judge(gpu: MemtestGpu, view: MemtestView, limits: Limits) -> Iterator[Finding | None]:
@@ -175,6 +197,7 @@ def judge(gpu: MemtestGpu, view: MemtestView, limits: Limits) -> Iterator[Findin
     yield _too_little_tested(gpu, tested, view.parameters, limits)
     yield _outside_the_partitions(gpu)
     yield _slow_memory(gpu, view)
+    yield _too_hot(gpu)
     if gpu["device_type"] == "cpu":
         yield CPU_ONLY.warn(
             f"No GPU was found, so {format_bytes(tested)} of host memory was tested on an OpenCL CPU device."

@@ -101,11 +101,20 @@ def _amd_backends(request: LoadRequest[MemtestParameters], card: Device) -> list
     return backends
 
 
+def _temperature_margins_c(card: Device) -> list[int]:
+    """Return how far the core and the memory are below their limits, as far as the card tells."""
+    core_margin_c = card.slowdown_margin_c(card.power_and_temperature()["temperature_c"])
+    memory_c, limit_c = card.memory_temperature_c(), card.max_memory_temperature_c()
+    memory_margin_c = limit_c - memory_c if limit_c and memory_c else None
+    return [margin_c for margin_c in (core_margin_c, memory_margin_c) if margin_c is not None]
+
+
 def on_amd_card(channel: _Channel, arguments: Json) -> None:
     request: LoadRequest[MemtestParameters] = LoadRequest(**arguments)
     with claimed(channel, request) as claim:
         used_before = claim.device.memory_used_bytes()
         backends = _amd_backends(request, claim.device)
+        margins_c: list[int] = []
 
         def require_on_the_card(tested_bytes: int) -> None:
             """If the card has no room for a buffer, AMD's OpenCL puts it in host memory without a word."""
@@ -119,7 +128,8 @@ def on_amd_card(channel: _Channel, arguments: Json) -> None:
             if tested_bytes := measurements.get("tested_bytes"):
                 require_the_right_card(request.gpu, request.host_root, tested_bytes // 2)
                 require_on_the_card(tested_bytes)
-            channel.report(measurements)
+            margins_c.extend(_temperature_margins_c(claim.device))
+            channel.report({**measurements, "least_margin_c": min(margins_c, default=None)})
 
         # No figure is known for what the partitions of a card should reach together.
         nominal_gbs = request.gpu["nominal_bandwidth_gbs"] if len(backends) == 1 else None

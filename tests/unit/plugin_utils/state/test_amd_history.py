@@ -43,6 +43,30 @@ def test_a_fault_follows_its_card_to_another_node(amd, diary, tmp_path):
     assert [gpu["status"] for gpu in moved["gpus"]] == ["fail", "pass"]
 
 
+def test_a_hot_card_is_not_cleared_by_a_load_that_heats_it_again_or_reads_no_temperature(diary, tmp_path):
+    node = AmdNode(tmp_path / "node", 1)
+    (card,) = node.cards
+    card.files["hwmon/hwmon3/temp2_input"] = "103000"
+    diary.host(measure(node, ["health"]))
+    card.files["hwmon/hwmon3/temp2_input"] = "40000"
+    card.written_under_load[f"{card.port.path}/hwmon/hwmon3/temp3_input"] = "105000"
+    assert ("memtest.temperature", card.address) in found(diary.host(measure(node, ["memtest"])), "fail")
+    card.written_under_load.clear()
+    card.without_files("hwmon/")
+    standing = [
+        each["earlier"]["check"] for each in diary.host(measure(node, ["memtest"]))["findings"] if "earlier" in each
+    ]
+    assert sorted(standing) == ["gpu.temperature", "memtest.temperature"]
+
+
+def test_slow_memory_is_not_cleared_in_a_partition_mode_that_has_no_floor(diary, tmp_path):
+    for mode, check in (("SPX", "memtest.bandwidth"), ("CPX", "history.standing")):
+        node = AmdNode(tmp_path / mode / "node", 1, mode)
+        node.cards[0].rates["memory_gbs"] = 900
+        host = diary.host(run_module("memtest", node, tests="solid")["ansible_facts"])
+        assert found(host, "fail") == [(check, node.cards[0].address)]
+
+
 def test_a_memory_fault_is_not_cleared_while_a_partition_is_missing(diary, tmp_path):
     node = AmdNode(tmp_path / "node", 1, "CPX")
     (card,) = node.cards
