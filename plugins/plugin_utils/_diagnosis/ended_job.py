@@ -35,6 +35,7 @@ _LOGGED_AFTER_END_S = 60
 # An epilog's finding, or the boot of a node that failed, comes this much later.
 _FOUND_AFTER_END_S = 15 * 60
 _ONE_INCIDENT_S = 60  # A link's drop this shortly before a fatal error is taken for its cause.
+_TEARDOWN_S = 120  # A launcher ends a job this soon after one of its ranks has died.
 _CLOCK_TOLERANCE_S = 2
 _MOST_EVENTS = 200
 _SUCCEEDED = ("COMPLETED", "Succeeded")
@@ -129,7 +130,7 @@ def _role(event: _Event, first: _Event | None) -> EventRole:
         return "first"
     if first and event.at >= first.at:
         return "followed"
-    is_of_a_program = event.kind in ("application", "clean_up")
+    is_of_a_program = event.kind in ("application", "crash", "clean_up")
     if is_of_a_program and first and first.is_seen_late and event.at >= first.at - _FOUND_AFTER_END_S:
         return "followed"
     return "application" if event.kind == "application" else "other"
@@ -138,6 +139,14 @@ def _role(event: _Event, first: _Event | None) -> EventRole:
 def _when(event: _Event, period: Period) -> str:
     before_s = round(period["end"] - event.at)
     return f"{utc_at(event.at)}, {format_duration(abs(before_s))} {'before' if before_s >= 0 else 'after'} its end"
+
+
+def _ended_the_job(event: _Event, period: Period) -> bool:
+    """Whether a program's error is the job's own. The log does not say, so the job's end must fit the error."""
+    if event.kind != "application":
+        return False
+    failed_right_after = period["state"] in ("FAILED", "Failed") and event.last_at >= period["end"] - _TEARDOWN_S
+    return failed_right_after or period["state"] == "OUT_OF_MEMORY"
 
 
 def _answer(job: UserJob, period: Period, events: list[_Event], first: _Event | None, unread: str) -> tuple[Cause, str]:
@@ -149,20 +158,24 @@ def _answer(job: UserJob, period: Period, events: list[_Event], first: _Event | 
         if followed := sum(_role(event, first) == "followed" for event in events):
             text += f" {plural(followed, 'other event')} followed it."
         if own:
-            text += f" Before it, the application had {plural(len(own), 'error')} of its own."
+            text += f" Before it, programs had {plural(len(own), 'error')} of their own."
         return "hardware", text
     # An error that the job survived for long is not what ended it.
     near_the_end = [event for event in events if event.last_at >= period["end"] - _HANG_S]
-    error = next((event for event in near_the_end if event.kind == "application"), None)
+    errors = [event for event in near_the_end if event.kind in ("application", "crash")]
     lesser = ""
     if count := sum(event.kind in ("minor", "link_drop") for event in near_the_end):
         lesser = f" Near its end came {plural(count, 'event')} of a kind that a job can survive."
     if unread:  # A fault on one node makes the application fail on all the others.
         text = f"No fatal fault shows on the nodes that were read, but it may be on {unread}, not read in full."
         return "unknown", f"{start} {text}{lesser}"
-    if error and period["state"] not in _SUCCEEDED:
+    if error := next((event for event in errors if _ended_the_job(event, period)), None):
         text = f"The application's own error came on {error.where} at {_when(error, period)}: {error.text}."
         return "application", f"{start} {text} No fatal fault of the hardware shows on its nodes.{lesser}"
+    if errors and period["state"] not in _SUCCEEDED:
+        text = f"A program had an error on {errors[-1].where} at {_when(errors[-1], period)}: {errors[-1].text}."
+        whose = "The log does not say whether that program was the job's."
+        return "unknown", f"{start} No fatal fault of the hardware shows on its nodes. {text} {whose}{lesser}"
     return "nothing", f"{start} Nothing stands out on its nodes.{lesser}"
 
 

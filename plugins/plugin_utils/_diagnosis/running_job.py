@@ -136,8 +136,8 @@ def _why_the_cause_is_unknown(watched: WatchedJob) -> str | None:
         return f"Nothing stands out in what was seen of {title}, but the hardware of {left_out} was not seen."
     if len(watched.ranks) > 1 and not watched.nccl:
         return f"Nothing stands out in the GPUs and processes of {title}."
-    if {watch["has_progressed"] for watch in watched.nccl} == {False}:
-        return f"Nothing stands out in {title}, but NCCL counted none of its work, so a late rank may not show."
+    if watched.nccl and not any(watch["has_progressed"] for watch in watched.nccl):
+        return f"Nothing stands out in {title}, but NCCL was not seen to count its work, so a late rank may not show."
     return None
 
 

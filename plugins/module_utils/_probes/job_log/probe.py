@@ -32,8 +32,9 @@ from ..._rules.xid_catalogue import APPLICATION, NO_FAULT, UNFIT, XidMeaning, me
 # link_drop    A job may survive a short one.
 # minor        The hardware reported it, and went on working.
 # application  A program's own fault.
+# crash        A segmentation fault, which may be of any program on the node.
 # clean_up     The driver's clean-up after a program was killed.
-EventKind = Literal["fatal", "reboot", "link_drop", "minor", "application", "clean_up"]
+EventKind = Literal["fatal", "reboot", "link_drop", "minor", "application", "crash", "clean_up"]
 _KINDS_OF_XIDS: dict[int | None, EventKind] = {
     CONTAINED: "fatal",  # The GPU goes on working after a contained memory error, but the program is killed.
     CLEAN_UP: "clean_up",
@@ -124,7 +125,7 @@ def _line_events(lines: list[PeriodLine], host_root: str, limits: Limits) -> Ite
         elif line.kind == "out_of_memory":
             text = f"the kernel killed {line.about} for lack of memory"
         else:
-            text = f"{line.about} had a segmentation fault"
+            kind, text = "crash", f"{line.about} had a segmentation fault"
         yield {"kind": kind, "subject": subject, "text": text, "times": [line.at]}
 
 

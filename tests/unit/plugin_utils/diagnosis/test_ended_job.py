@@ -107,6 +107,9 @@ def test_a_link_that_dropped_is_tested_against_other_nodes(nodes, line):
         ("FAILED", [("n3", 20, "igb 0000:05:00.1 eno2: NIC Link is Down")], "nothing", []),
         ("FAILED", [("n2", 20, xid(94)), ("n2", 19, xid(43))], "hardware", ["n2"]),
         ("TIMEOUT", [("n1", 9 * HOUR_S, "sshd[9]: segfault at 0 ip 0 sp 0 error 4")], "nothing", []),
+        ("FAILED", [("n1", 5, "sshd[9]: segfault at 0 ip 0 sp 0 error 4")], "unknown", []),
+        ("FAILED", [("n1", 900, xid(31))], "unknown", []),
+        ("TIMEOUT", [("n1", 5, OUT_OF_MEMORY)], "unknown", []),
     ],
 )
 def test_what_can_have_ended_a_job(nodes, state, lines, cause, first_on):

@@ -67,7 +67,7 @@ def test_a_stuck_rank(job):
 @pytest.mark.parametrize("has_json", [True, False])
 def test_a_job_that_hangs_with_no_rank_behind_is_not_healthy(job, has_json):
     with_cuda_graphs = job.ask_nccl(moves=False, has_json=has_json).diagnosis()
-    assert with_cuda_graphs["cause"] == ("unknown" if has_json else "nothing")  # The text form has no counts.
+    assert with_cuda_graphs["cause"] == "unknown"
     assert "CUDA graph" in with_cuda_graphs["not_seen"][0]
     for rank in range(64):
         job.gpu(rank)["activity"]["memory_percent"] = 0
