@@ -129,7 +129,7 @@ HOST_MEMORY: Probe[HostMemoryParameters] = Probe(
         arguments={},
         parse=lambda _options: {},
         levels={"standard": {}, "soak": {}},
-        describe=lambda _parameters: f"{WINDOWS * WINDOW_S:g} s of copies",
+        describe=lambda _parameters: f"{WINDOWS * WINDOW_S:g} s of copies; the rate is compared only with peers",
     ),
     execution=Execution(
         measure=measure,

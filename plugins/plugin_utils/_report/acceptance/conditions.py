@@ -94,9 +94,10 @@ def tests_of(report: Report) -> Iterator[ProbeRow]:
         ran = [(name, record) for name, record in records if _tested_anything(record)]
         for parameters, own in hosts_by_value((each, each[1]["parameters"] | _PER_NODE_PARAMETERS) for each in ran):
             times, hosts = [record["started_at"] for _, record in own], list(dict.fromkeys(name for name, _ in own))
-            yield ProbeRow(
-                probe, PROBES[probe].loads, _parameters_text(parameters), _period(min(times), max(times)), hosts
-            )
+            settings, describe = _parameters_text(parameters), PROBES[probe].options.describe
+            if describe and not own[0][1]["parameters"]:  # A probe with no options says in words what it does.
+                settings = describe({})
+            yield ProbeRow(probe, PROBES[probe].loads, settings, _period(min(times), max(times)), hosts)
 
 
 def _gaps_of_absent_probes(report: Report) -> Iterator[Gap]:
