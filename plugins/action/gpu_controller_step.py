@@ -33,7 +33,7 @@ class ActionModule(Action):
         "list_rounds": rounds.list_rounds,
         "plan_rounds": rounds.plan_rounds,
         "conclude_rounds": rounds.conclude_rounds,
-        "judge": verdict.judge_play,
+        "judge": fanout.judge_and_update_journals,
         "verdict": verdict.give_verdict,
         "tally": verdict.tally_verdicts,
         "enforce": verdict.enforce,

@@ -18,6 +18,7 @@ from ..plugin_utils._play.steps import (
     rounds,
     scheduler,
     stop,
+    verdict,
 )
 
 
@@ -28,6 +29,7 @@ class ActionModule(NodeAction):
         "collect": job.collect_job,
         "start_round": rounds.start_round,
         "collect_round": rounds.collect_round,
+        "update_journal": verdict.update_journal,
         "cancel": job.cancel_job,
         "stop": stop.stop_job,
         "facts": facts.collect_facts,

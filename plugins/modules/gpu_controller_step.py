@@ -24,7 +24,7 @@ options:
       list_rounds: List the probes that have rounds between nodes to run.
       plan_rounds: Plan the next rounds between nodes from the results so far.
       conclude_rounds: Make each host's record of the rounds.
-      judge: Judge the hosts of the play as one fleet.
+      judge: Judge the hosts of the play as one fleet, and list those that need the node step V(update_journal).
       verdict: Give a host its verdict and its facts.
       tally: List the fit and the unfit hosts.
       enforce: Fail a host that is unfit or was not tested, unless C(gpu_fail_hosts) is false.

@@ -21,6 +21,7 @@ options:
       collect: Wait for that job, and fetch its results.
       start_round: Start a node's job in one batch of the rounds between nodes.
       collect_round: Wait for that job, and keep its results for the next plan.
+      update_journal: Tell a node which failures the comparison with other nodes has found or cleared.
       cancel: Stop this user's jobs.
       stop: Cancel the jobs of a run that was stopped, and collect what they had found.
       facts: Collect the fact C(gpu_info) as a validation would.
@@ -45,7 +46,7 @@ options:
     description: The id from the plan step. The action hands the module the plan in its place.
     type: str
   plan:
-    description: The host's plan, or the request for evidence or a repair, packed.
+    description: The host's plan, or the request for evidence, a repair or the journal, packed.
     type: str
   code:
     description: The code that runs on the node, packed, for the steps that need more than this module.
@@ -58,7 +59,7 @@ options:
     type: int
     default: 30
   host_root:
-    description: To cancel or to ask, where the node's C(sys/) is.
+    description: To cancel, to ask or for the journal, where the node's C(sys/) is.
     type: path
     default: /
   run:
@@ -111,6 +112,7 @@ from ..module_utils._runner.job.first_contact import first_contact
 from ..module_utils._runner.job.folder import JobFolder
 from ..module_utils._runner.job.packing import pack, unpack
 from ..module_utils._runner.job.plan import JobPlan
+from ..module_utils._runner.journal import Journal, JournalUpdate
 from ..module_utils._runner.unlogged import unlogged
 from ..module_utils._runtime.command_install import CommandContent, install_command
 from ..module_utils._worker import bootstrap
@@ -119,7 +121,7 @@ from ..module_utils._worker.scheduler_commands import run_batch
 _STEPS = ["start", "collect", "start_round", "collect_round", "cancel", "facts", "install_command"]
 _STEPS += ["try_scheduler", "reserve", "tell_scheduler", "evidence", "stop", "tell_after_stop", "look_up", "ask_node"]
 _STEPS += ["repair_find", "repair_ask", "repair_evidence", "repair_reserve", "repair_start", "repair_wait"]
-_STEPS += ["node_repair_status", "node_repair_step", "find_job"]
+_STEPS += ["node_repair_status", "node_repair_step", "find_job", "update_journal"]
 
 
 def _start(module: AnsibleModule, plan: JobPlan, code: Json) -> None:
@@ -207,6 +209,9 @@ def main() -> None:
             _cancel(module)
         elif params["step"] == "ask_node":
             module.exit_json(changed=False, **first_contact(params["host_root"]))
+        elif params["step"] == "update_journal":
+            Journal(params["host_root"]).update(cast(JournalUpdate, unpack(params.pop("plan"))[0]))
+            module.exit_json(changed=False)
         elif params["step"] == "install_command":
             options = params.pop("options")
             content = cast(CommandContent, unpack(options.pop("content"))[0] | {"code": unpack(code)[0]})

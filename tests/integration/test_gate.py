@@ -75,6 +75,15 @@ def test_the_gate_runs_though_every_host_is_unfit_and_then_fails_them(fleet, how
 
 
 @pytest.mark.slow
+def test_a_play_that_ends_before_its_gate_says_so(fleet):
+    play = play_with_an_unfit_host(fleet)
+    play["tasks"].insert(1, {"debug": {"msg": "Between the roles"}})
+    run = gate.play(fleet, [play])
+    assert "no node is held" in " ".join(run.stdout.split()), run.stdout
+    assert (run.returncode, "Between the roles" in run.stdout) == (2, False)
+
+
+@pytest.mark.slow
 def test_the_gate_runs_though_every_host_is_unfit_in_a_list_of_roles(fleet):
     play = play_with_an_unfit_host(fleet)
     play |= {"roles": ["fleetcheck.gpu.gpu_validate", "fleetcheck.gpu.gpu_gate"], "tasks": play["tasks"][2:]}

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypedDict, cast
 
 from .._core.event_order import JOURNAL, Moment, RunOrder, boot_id
+from .._core.finding import Finding
 from .._core.info import Info
 from .._core.node_state import ROOTS_STATE, make_folders, state_root, sync_folder, users_state
 from .._core.problem import UnfinishedLoad
@@ -46,10 +47,18 @@ class JournalSource(TypedDict):
     level: str | None
 
 
+class FleetComparison(TypedDict):
+    """The failures that a controller found in a record by comparing it with other nodes' records."""
+
+    findings: list[Finding]
+    peers: dict[str, int]  # how many parts or nodes each comparison had
+
+
 class _KeysOfAFailure(TypedDict, total=False):
     # When each failure was first found, by `check_and_subject`. The entries that found it before are deleted.
     first_found: dict[str, str]
     cleared_by: dict[str, str]  # by check: the load probe that must pass, if this entry's own probe cannot clear it
+    comparison: FleetComparison  # Only a controller adds and removes such an entry.
 
 
 class JournalEntry(JournalSource, _KeysOfAFailure):
@@ -71,6 +80,18 @@ class JournalExcerpt(TypedDict):
 
     entries: list[JournalEntry]
     finished: dict[str, list[str]]  # for each validation id, the probes that ended with a record
+
+
+class ComparedEntry(TypedDict):
+    entry: JournalEntry  # has the key `comparison`
+    is_private: bool
+
+
+class JournalUpdate(TypedDict):
+    """What a controller tells a node after comparing it with other nodes."""
+
+    add: list[ComparedEntry]
+    remove: list[str]  # the ids of the records whose compared entries are no longer needed
 
 
 # Builds a new entry from its position in the journal and the earlier entries: its probe's, and any that it can clear.
@@ -246,6 +267,7 @@ class Journal:
 
         A number is never reused, even after its file is deleted, because the numbers show which event came first.
         """
+        lock.seek(0)
         saved = lock.read(20)
         number = 1 + max(int(saved) if saved.isdigit() else 0, files[-1].number if files else 0)
         lock.seek(0)
@@ -326,3 +348,18 @@ class Journal:
             written.close()
             return entry
         return None
+
+    def update(self, update: JournalUpdate) -> None:
+        """Add and remove the entries of a controller's comparisons."""
+        with contextlib.suppress(OSError), self._locked() as lock:
+            files = _entry_files(self._folder)
+            for added in update["add"]:
+                record = added["entry"]["record"]
+                assert record
+                file = self._next_file(lock, _entry_files(self._folder), record["probe"])
+                self._write(file, added["entry"], added["is_private"]).close()
+            for file in files:
+                entry = _read_entry(file.path)
+                record = entry["record"] if entry and "comparison" in entry else None
+                if record and record["order"]["id"] in update["remove"]:
+                    file.path.unlink()

@@ -93,7 +93,7 @@ def _clears_a_passive_failure(probe: Probe[Any], load: Record, older: JournalEnt
 
 def _supersedes(probe: Probe[Any], new: JournalEntry, older: JournalEntry) -> bool:
     """Whether the new entry makes the older entry redundant."""
-    if not (newer := new["record"]):
+    if not (newer := new["record"]) or "comparison" in older:
         return False
     if load := older["load"]:
         tested = {gpu["pci_address"] for gpu in newer["gpus"] if gpu["tested"]}
@@ -128,6 +128,8 @@ def _supersedes(probe: Probe[Any], new: JournalEntry, older: JournalEntry) -> bo
 def _faults_in_entry(entry: JournalEntry) -> set[tuple[str, str | None]]:
     if load := entry["load"]:
         return {(CANCELLED.name, address) for address in load["gpus"]}
+    if "comparison" in entry:
+        return {(finding["check"], finding["subject"]["id"]) for finding in entry["comparison"]["findings"]}
     return faults_in(entry["record"]) if entry["record"] else set()
 
 
@@ -164,6 +166,14 @@ def _with_keys_of_a_failure(entry: JournalEntry, record: Record, earlier: list[J
     return {**entry, "failed": True, "first_found": first_found, "cleared_by": cleared_by}
 
 
+def holds_secrets(probe: Probe[Any], parameters: Json) -> bool:
+    """Whether to hide the probe's entries from other users.
+
+    They may have NCCL's environment, the output of site commands, or a passive probe's serial numbers and log lines.
+    """
+    return not probe.loads or any(map(parameters.get, ("nccl_environment", "command")))
+
+
 class JournaledRun(contextlib.ExitStack):
     """A context manager that writes one run of one probe into the node's journal.
 
@@ -177,9 +187,7 @@ class JournaledRun(contextlib.ExitStack):
         # Three kinds of run are not journaled: a drill, whose faults are planted; a test between nodes, whose record
         # the controller makes; and a look at a user's job, which no later entry could replace.
         self._source = None if parameters.get("drill") or probe.spans_nodes or probe.for_a_job else source
-        # Hide from other users what may be sensitive: NCCL's environment, the output of site commands, and a passive
-        # probe's serial numbers and kernel log lines.
-        self._is_private = not probe.loads or any(map(parameters.get, ("nccl_environment", "command")))
+        self._is_private = holds_secrets(probe, parameters)
         self._outdated = functools.partial(outdated_entries, probe)
         self._id, self._began = os.urandom(8).hex(), uptime_moment() | journal_moment(host_root)
 

@@ -18,6 +18,7 @@ from ...module_utils._runner.job.first_contact import first_contact
 from ...module_utils._runner.job.folder import JobFolder
 from ...module_utils._runner.job.packing import unpack
 from ...module_utils._runner.job.plan import JobPlan
+from ...module_utils._runner.journal import Journal, JournalUpdate
 from ...module_utils._runtime.command_lookup import ANSWER_PREFIX
 from ...module_utils._worker.bootstrap import CODE_PATH
 
@@ -33,7 +34,7 @@ def _collect(path: str, wait_s: float, host_root: str, validation: str) -> Json:
 def _answers(request: Json) -> Iterator[Json]:
     step = request["step"]
     # Whatever its code is now, the command can still collect and cancel a job that is under way.
-    if step in ("start", "ask_node") and Path(CODE_PATH).parents[1].name != request["code_folder"]:
+    if step in ("start", "ask_node", "update_journal") and Path(CODE_PATH).parents[1].name != request["code_folder"]:
         raise BadInput("This command is of another release than the controller.")
     if step == "start":
         plan = cast(JobPlan, unpack(request["plan"])[0])
@@ -47,6 +48,9 @@ def _answers(request: Json) -> Iterator[Json]:
     elif step == "cancel":
         stopped = control.cancel(request["host_root"], request.get("run"), request["check_mode"])
         yield {"changed": bool(stopped), "stopped": stopped, "folder": control.folder_of(request.get("job_id"))}
+    elif step == "update_journal":
+        Journal(request["host_root"]).update(cast(JournalUpdate, unpack(request["plan"])[0]))
+        yield {"changed": False}
     else:
         yield dict(first_contact(request["host_root"]))
 

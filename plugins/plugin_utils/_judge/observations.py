@@ -15,7 +15,7 @@ from ...module_utils._core.record import Record, faults_in
 from ...module_utils._core.units import is_in_the_future
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.judge import judge_record
-from ...module_utils._runner.journal import JournalEntry, is_standalone
+from ...module_utils._runner.journal import FleetComparison, JournalEntry, is_standalone
 from .._runs.migrate_records import migrated_journal_entry
 from .._runs.run import Host, Run
 from .._state.apply import apply
@@ -103,14 +103,15 @@ def _kept_observations(run: Run, host: Host) -> Iterator[Observation]:
 def journal_observations(state: State, reader: Host) -> list[Observation]:
     """Return an observation for each entry of the node's journal that `reader` fetched and the state still lacks."""
     readers_records = {record["order"]["id"] for record in reader.records.values() if "order" in record}
-    # A load writes two entries with one id: one at its start, and one with its result. Keep the later one.
+    # A load's start, its result and its comparison with other nodes are entries with one id. Keep the latest.
     entries = {_order_of(entry)["id"]: entry for excerpt in reader.journal for entry in excerpt["entries"]}
     observations = []
     for entry_id, entry in entries.items():
         test = entry["record"] or entry["load"]
         if test and test["probe"] in PROBES and entry_id not in readers_records and entry_id not in state.applied_ids:
             host = _host_from_entry(entry, reader)
-            verdict = judge_host(host, [], entry["at"][:10])
+            comparison = entry.get("comparison") or FleetComparison(findings=[], peers={})
+            verdict = judge_host(host, comparison["findings"], entry["at"][:10])
             observations.append(
                 Observation(
                     validation=entry["validation"],
@@ -120,6 +121,7 @@ def journal_observations(state: State, reader: Host) -> list[Observation]:
                     verdict=verdict,
                     source="journal",
                     date_is_trusted=False,
+                    peers=comparison["peers"],
                     first_found=entry.get("first_found", {}),
                 )
             )

@@ -215,6 +215,11 @@ def follows_role(task: Any, role: str) -> bool:
     return role in map(_role_of, _tasks_before_and_after(task)[0])
 
 
+def precedes_role(task: Any, role: str) -> bool:
+    """Whether the play imports or includes the role after this task."""
+    return role in map(_role_of, _tasks_before_and_after(task)[1])
+
+
 def later_modules(task: Any) -> set[str]:
     """Return the short names of the modules that the play calls after this task."""
     return {_without_collection(later.action) for later in _tasks_before_and_after(task)[1]}

@@ -9,6 +9,7 @@ from ...module_utils._core.event_order import is_after
 from ...module_utils._core.finding import UNFIT, Status, affects_verdict, worst
 from ...module_utils._core.units import utc_now
 from .._judge.fleet import judge_fleet, observation_of, unmatched_models
+from .._judge.journal_updates import journal_update
 from .._judge.merge import load_baseline
 from .._judge.past_findings import standing_findings
 from .._judge.pasts import attach_pasts, faults_of
@@ -81,6 +82,11 @@ def judge_hosts(action: Action) -> dict[str, Verdict]:
     fleet = judge_fleet(run, measured=measured)
     for name, verdict in fleet.verdicts.items():
         store.JUDGED.write(store.Judged(verdict, fleet.peers[name], event_counts[name]), validations[name])
+        host = run.hosts[name]
+        if not host.verdict and (update := journal_update(observation_of(run, host, verdict, fleet.peers[name]))):
+            store.JOURNAL_UPDATE.write(update, validations[name])
+        else:
+            store.JOURNAL_UPDATE.remove(validations[name])
     fleet_data = {"baseline": run.baseline, "peers": run.peers}
     with store.locked("fleet-events"):
         store.FLEET_EVENTS.write([{"event": kind, kind: value} for kind, value in fleet_data.items() if value])

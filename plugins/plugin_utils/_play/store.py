@@ -26,6 +26,7 @@ from ...module_utils._core.event_order import Moment
 from ...module_utils._core.record import Record
 from ...module_utils._core.untyped import Json
 from ...module_utils._runner.job.plan import JobPlan
+from ...module_utils._runner.journal import JournalUpdate
 from .._gate.decision import GatedHost, SchedulerReading
 from .._gate.prior import ListedNode, Prior
 from .._gate.reconcile import SchedulerOutcome
@@ -282,6 +283,7 @@ OUTCOME: StoreItem[JobOutcome] = StoreItem("outcome")
 DEFERRED_LATE: StoreItem[bool] = StoreItem("deferred-late")  # The host was deferred after its plan was made.
 PAST: StoreItem[Past | None] = StoreItem("past")
 JUDGED: StoreItem[Judged] = StoreItem("judged")  # from the latest judging of the fleet
+JOURNAL_UPDATE: StoreItem[JournalUpdate] = StoreItem("journal-update")  # until the node has been told
 VERDICT: StoreItem[Verdict] = StoreItem("verdict")  # the host's final verdict, which later judging does not change
 
 # For the rounds between nodes, keyed by validation id. Values for all hosts are under the first host's id.

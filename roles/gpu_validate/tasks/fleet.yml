@@ -8,3 +8,5 @@
 
 - name: Judge
   ansible.builtin.import_tasks: judge_fleet.yml
+  vars:
+    gpu_fans_out: "{{ gpu_way.fans_out | default(false) }}"

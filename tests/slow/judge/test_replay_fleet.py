@@ -1,8 +1,13 @@
 """The replay through the real playbook: one seed for the soak's nodes, their comparison, and the site's command."""
 
+import pytest
+
+from tests.support import command
+from tests.support.fanout import install_command, ways
 from tests.support.fleet import Fleet
 from tests.support.history import finding, found
 from tests.support.replay_reference import index_of
+from tests.support.sshd import Sshd
 
 
 def test_nodes_with_one_gpu_each_outvote_a_wrong_one(tmp_path):
@@ -35,3 +40,28 @@ def test_nodes_with_one_gpu_each_outvote_a_wrong_one(tmp_path):
     fleet.options["stress"]["replay_seed"] = seed
     fleet.play("validate", "--limit", "n3")
     assert fleet.verdicts() == {"n3": "pass"}
+
+
+@pytest.mark.parametrize("fans_out", [False, True])
+def test_a_node_learns_that_it_was_outvoted_and_forgets_it(tmp_path, fans_out):
+    with Sshd(tmp_path / "sshd") as sshd:
+        fleet = Fleet(tmp_path, sshd if fans_out else None)
+        sound, node, _third = (fleet.add(name) for name in ("n1", "n2", "n3"))
+        fleet.vars["gpu_validate_probes"] = ["replay"]
+        if fans_out:
+            install_command(fleet)
+        node.gpu.wrong_operations = [{"operation": index_of(2, "expert_gather"), "steps": [1], "always": True}]
+        played = fleet.play()
+        assert fleet.verdicts() == {"n1": "pass", "n2": "fail", "n3": "pass"}, played.stdout
+        assert not fans_out or ways(played.stdout) == (3, {})
+        ansibles_task = played.stdout.partition("Tell the nodes that differ")[2].partition("TASK [")[0]
+        assert ("ok: [n2]" in ansibles_task) != fans_out
+        assert command.verdict(sound, "--level", "passive")["status"] == "pass"
+        standing = finding(command.verdict(node, "--level", "passive"), "history.standing")
+        assert standing["measured"] == "replay.unlike_twins"
+
+        node.gpu.wrong_operations = []
+        played = fleet.play()
+        assert set(fleet.verdicts().values()) == {"pass"}, played.stdout
+        assert command.verdict(node, "--level", "passive")["status"] == "pass"
+        assert not any('"comparison"' in path.read_text() for path in node.root.rglob("*.replay.json"))

@@ -168,6 +168,16 @@ def collect_rounds(action: Action) -> Json:
     return _fan_out_and_store(action, hosts, "collect_round", rounds.collect_round, Fanout())
 
 
+def judge_and_update_journals(action: Action) -> Json:
+    """Judge the fleet. The result's `hosts` are those whose journal update is left to Ansible."""
+    verdict.judge_play(action)
+    hosts = verdict.hosts_with_a_journal_update(action)
+    if hosts and action.variables.get("gpu_fans_out"):
+        _fan_out(action, hosts, verdict.update_journal, Fanout(can_fall_back=True))
+        hosts = verdict.hosts_with_a_journal_update(action)
+    return {"hosts": hosts}
+
+
 def _stop_where_possible(action: Action, hosts: list[str], step: _NodeStep) -> Json:
     """Leave to Ansible every host where this does not work, for whatever reason: a load must be stopped."""
     results = _fan_out(action, hosts, step, Fanout(can_fall_back=True)) if hosts else {}

@@ -4,18 +4,49 @@ from __future__ import annotations
 
 from ....module_utils._core.finding import UNFIT, affects_verdict
 from ....module_utils._core.untyped import Json
+from ....module_utils._runner.job.packing import pack
 from ..._gate.decision import name_the_findings
+from ..._report.text import one_line
 from .. import store
 from ..action import Action
-from ..ansible_adapter import is_right_before_the_gate
+from ..ansible_adapter import is_right_before_the_gate, precedes_role
 from ..judging import fails_host, judge_hosts, own_validation, verdict_of
+from ..node_action import NodeAction
 from ..validations import stored_host, validation_id, verdict_facts
 from .command import show_command_news
+
+_ANSWER_LIMIT_S = 45
+_GATE_WILL_NOT_RUN = (
+    "No host is fit, so Ansible ends the play before the role gpu_gate, and no node is held. "
+    "Put that role right after gpu_validate, or set gpu_fail_hosts to false."
+)
 
 
 def judge_play(action: Action) -> Json:
     judge_hosts(action)
     show_command_news(action)
+    return {}
+
+
+def hosts_with_a_journal_update(action: Action) -> list[str]:
+    if action.check_mode or not store.JOURNAL_UPDATE.read_all():
+        return []
+    validations = {host: validation_id(host, action.raw_variables(host)) for host in action.batch_hosts}
+    return [host for host, validation in validations.items() if store.JOURNAL_UPDATE.exists(validation or "")]
+
+
+def update_journal(action: NodeAction) -> Json:
+    """Tell the node what the comparison with other nodes has found or cleared. This changes no verdict."""
+    verdict_of(action)  # This judges the host, if the step `judge` missed it.
+    validation = own_validation(action)
+    if action.check_mode or not (update := store.JOURNAL_UPDATE.read(validation)):
+        return {}
+    host_root = store.PLAN.require(validation).plan["host_root"]
+    result = action.call(_ANSWER_LIMIT_S, step="update_journal", host_root=host_root, plan=pack([update]))
+    store.JOURNAL_UPDATE.remove(validation)
+    if result.get("failed") or result.get("unreachable"):
+        why = one_line(str(result.get("msg")))
+        action.warn(f"fleetcheck-gpu on {action.host} will not know how that node compares with others: {why}")
     return {}
 
 
@@ -72,4 +103,7 @@ def enforce(action: Action) -> Json:
     if not action.task.ignore_errors and is_right_before_the_gate(action.task, action.task_vars):
         store.FAILS_AFTER_GATE.write(message, action.host)
         return {"skipped": True, "msg": message}
+    is_first_to_fail = action.host == action.batch_hosts[0] and not action.task.ignore_errors
+    if is_first_to_fail and precedes_role(action.task, "gpu_gate") and not tally_verdicts(action)["fit"]:
+        action.warn(_GATE_WILL_NOT_RUN)
     return {"failed": True, "msg": message}
