@@ -8,6 +8,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog imp
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.host_memory.worker import BLOCK_BYTES, MemoryCopier
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._rules.judge import judge_record
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._judge.fleet import judge_fleet
+from tests.support.acceptance import record_of
 from tests.support.history import Diary, found
 from tests.support.host import fit_one_real_cpu, make_a_server
 from tests.support.node import Node
@@ -141,3 +142,7 @@ def test_a_warning_stands_while_no_memory_is_free(measured, tmp_path):
     full = fit_one_real_cpu(make_a_server(Node(tmp_path / "node", 1, "direct")), free_gib=1)
     facts = twin(measured | {"gpu_host_memory": record("host_memory", full)}, "n")
     assert found(diary.host(facts)) == [("host_memory.bandwidth", None)]
+
+
+def test_the_acceptance_record_says_that_the_rate_has_no_floor(measured):
+    assert "the rate is compared only with peers" in record_of(as_run({"n": measured})).text("tests")

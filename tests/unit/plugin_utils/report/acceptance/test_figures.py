@@ -216,8 +216,3 @@ def test_the_order_names_the_nodes_of_the_lines_that_it_leaves_out(server):
         ["As ordered", "n11"],
         ["Differs", "n[9-10]"],
     ]
-
-
-def test_the_record_says_that_host_memory_has_no_floor(tmp_path):
-    facts = measure(Node(tmp_path), ("host_memory",))
-    assert "the rate is compared only with peers" in record_of(as_run({"n": facts})).text("tests")
