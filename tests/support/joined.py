@@ -2,6 +2,7 @@
 
 import itertools
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.entries import part_entry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding import CHECKS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import Survey
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.metric import Metric, floors
@@ -14,7 +15,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe import 
     Retest,
     Scope,
 )
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import Measurements, part_entry
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import Measurements
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.record import PartEntry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import link_id
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._probes.catalog import PROBES

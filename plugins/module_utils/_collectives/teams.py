@@ -14,8 +14,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, cast
 
+from .._core.entries import gpu_entry
 from .._core.info import GpuInfo
-from .._core.probe_context import ProbeContext, gpu_entry, uuids_of
+from .._core.probe_context import ProbeContext, uuids_of
 from .._core.problem import CANCELLED, HUNG, NCCL_ERROR, NO_MEMORY, RANKS_UNREACHABLE, Problem, SavedProblem
 from .._core.record import GpuEntry, UnderLoad
 from .._core.task import Task, WorkerFunction, WorkerOutcome

@@ -122,7 +122,7 @@ class Execution(Generic[P]):
     # only reads sensors needs no worker of its own.
     read_gpu: Callable[[Any], Mapping[str, object]] | None = None
     needs_two_gpus: bool = False  # The probe tests the links between GPUs, so it does not apply to a node with one.
-    any_vendor: bool = False  # The probe also runs on a machine that has no GPU.
+    needs_no_gpu: bool = False  # The probe also runs on a machine that has no GPU.
 
     @property
     def needs_cuda(self) -> bool:

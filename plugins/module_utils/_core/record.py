@@ -177,12 +177,6 @@ def loaded_entries(gpus: Sequence[G]) -> list[G]:
     return [entry for gpu in gpus for entry in instances_of(gpu) or [gpu]]
 
 
-def total_of(instances: Sequence[GpuEntry], key: str) -> Any:
-    """Return the sum of one measurement over a GPU's instances, or None if none of them has it."""
-    values: list[Any] = [value for instance in instances if (value := instance.get(key)) is not None]
-    return round(sum(values), 2) if values else None
-
-
 def subject_of(kind: Kind, entry: Entry) -> Subject:
     if "instance" in entry:
         return {"kind": "instance", "id": cast(GpuEntry, entry)["instance"]["id"]}
@@ -202,7 +196,7 @@ def ids_of(kind: Kind, entries: Sequence[Entry]) -> list[str | None]:
     return cast("list[str | None]", [entry.get(key) for entry in entries])
 
 
-def loaded_instances(gpu: GpuEntry) -> list[str]:
+def instance_uuids(gpu: GpuEntry) -> list[str]:
     """Return the UUIDs of the GPU's MIG instances that were to be loaded, or none if the whole GPU was."""
     return [str(instance["uuid"]) for instance in instances_of(gpu)]
 
@@ -215,7 +209,7 @@ def loads_as_much(newer: GpuEntry, older_instances: Sequence[str]) -> bool:
     """
     if "mig" not in newer:
         return True
-    has_the_same = all(any(uuid.startswith(older) for uuid in loaded_instances(newer)) for older in older_instances)
+    has_the_same = all(any(uuid.startswith(older) for uuid in instance_uuids(newer)) for older in older_instances)
     return bool(older_instances) and (has_the_same or newer["mig"]["leaves_nothing_out"])
 
 

@@ -18,7 +18,7 @@ from .._core.info import GpuInfo, Info
 from .._core.log_events import was_read
 from .._core.probe import Probe
 from .._core.problem import CANCELLED, UnfinishedLoad
-from .._core.record import Record, entries_of, faults_in, loaded_instances, loads_as_much, subject_of
+from .._core.record import Record, entries_of, faults_in, instance_uuids, loads_as_much, subject_of
 from .._core.threshold import stated_thresholds
 from .._core.units import utc_now
 from .._core.untyped import Json
@@ -60,7 +60,7 @@ def _checks_not_applied(record: Record) -> set[tuple[str, str | None]]:
 def _loaded_as_much_of_each_gpu(probe: Probe[Any], newer: Record, older: Record) -> bool:
     if not (probe.depends_on_the_layout or any(found["subject"]["kind"] == "instance" for found in older["findings"])):
         return True
-    before = {gpu["uuid"]: loaded_instances(gpu) for gpu in older["gpus"]}
+    before = {gpu["uuid"]: instance_uuids(gpu) for gpu in older["gpus"]}
     return all(loads_as_much(gpu, before[gpu["uuid"]]) for gpu in newer["gpus"] if gpu["uuid"] in before)
 
 

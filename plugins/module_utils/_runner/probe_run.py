@@ -6,10 +6,11 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Generic, cast
 
+from .._core.entries import untested_entries
 from .._core.info import GpuInfo, Survey
 from .._core.log_events import KernelLog
 from .._core.probe import Probe
-from .._core.probe_context import Measurements, untested_entries
+from .._core.probe_context import Measurements
 from .._core.problem import SavedProblem
 from .._core.record import RECORD_SCHEMA, Entry, JudgedNode, NodeEntry, P, Record, subject_of, with_entries
 from .._core.settings import Settings

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ....module_utils._core.probe_context import Measurements, part_entry
+from ....module_utils._core.entries import part_entry
+from ....module_utils._core.probe_context import Measurements
 from ....module_utils._probes.relay.probe import LEAST_GBS, RELAY, RelayPair
 from ..protocol import DISCOVERY, NodeAssignment, NodeResults, Pairing
 

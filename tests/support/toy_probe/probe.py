@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ..._core.entries import part_entry
 from ..._core.finding import Check, Finding
 from ..._core.metric import Metric, floors
 from ..._core.probe import EVERY_LEVEL, Execution, Judging, Options, Probe, Retest, Scope
-from ..._core.probe_context import Measurements, ProbeContext, part_entry
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import PartEntry, View
 from ..._core.repair import NO_REPAIR
 from ..._core.threshold import Limits, Threshold, gigabytes_a_second

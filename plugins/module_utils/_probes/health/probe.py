@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import cast
 
+from ..._core.entries import gpu_entry
 from ..._core.info import GpuInfo
 from ..._core.probe import EVERY_LEVEL, Execution, FleetRules, Judging, Options, Probe, Retest, Scope
-from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import GpuEntry
 from ..._core.settings import LOOKBACK_ARGUMENT, parse_lookback
 from ..._core.task import WorkerOutcome

@@ -136,7 +136,7 @@ HOST_MEMORY: Probe[HostMemoryParameters] = Probe(
         work_s=lambda _parameters: 1.0,
         libraries=("nvml",),  # to see whether a user's job is on the GPUs
         read_gpu=read_use,
-        any_vendor=True,
+        needs_no_gpu=True,
     ),
     judging=Judging(
         scopes=(Scope("node", HostMemoryNode, rules.judge, metrics=(rules.LOWEST_RATE,), panels=_panels),),

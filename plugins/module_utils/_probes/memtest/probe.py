@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ..._core.entries import gpu_entry, untested_entries
 from ..._core.info import GpuIdentity, GpuInfo, all_amd, is_amd
 from ..._core.input import (
     BadInput,
@@ -23,7 +24,7 @@ from ..._core.input import (
     shown,
 )
 from ..._core.probe import Execution, Judging, MigRules, Options, Probe, Retest, Scope
-from ..._core.probe_context import Measurements, ProbeContext, gpu_entry, untested_entries
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.problem import CANCELLED, HUNG, Problem
 from ..._core.record import GpuEntry
 from ..._core.task import Task
@@ -188,7 +189,7 @@ def _by_vendor(context: _Context) -> list[GpuEntry]:
     if not any(map(is_amd, context.gpus)):
         return context.load(worker.through_cuda, record.of_the_parent, once_for_each_memory=True)
     with temporary_caches() as environment:
-        return context.load_with(
+        return context.load_whole_gpus(
             lambda gpu: _amd_task(context, gpu, environment) if is_amd(gpu) else context.task(worker.through_cuda, gpu)
         )
 
@@ -210,7 +211,7 @@ def _nvidia_through_opencl(
         arguments = {"request": task.arguments, "device": offered.get(gpu["pci_address"]), "devices": devices}
         return replace(task, arguments=arguments, environment=environment, worker_kind="new")
 
-    return context.load_with(task_for)
+    return context.load_whole_gpus(task_for)
 
 
 def _other_devices(context: _Context, chosen: list[OpenClDevice], environment: _Environment) -> list[GpuEntry]:
@@ -303,7 +304,7 @@ MEMTEST: Probe[MemtestParameters] = Probe(
         work_s=work_s,
         libraries=("nvml", "cupy", "nvrtc", "opencl"),
         worker_kind="kept",
-        any_vendor=True,
+        needs_no_gpu=True,
     ),
     judging=Judging(
         scopes=(Scope("gpu", MemtestGpu, rules.judge, record.METRICS, record.panels, mig=MigRules(rules.judge)),),

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TypedDict
 
+from ..._core.entries import total_of
 from ..._core.info import is_amd
 from ..._core.metric import Method, Metric, Platform, Series, floors, warning_first
 from ..._core.panel import MemoryPanel, Panel
-from ..._core.record import Bounds, LoadedGpu, View, loaded_entries, total_of
+from ..._core.record import Bounds, LoadedGpu, View, loaded_entries
 from ..._core.threshold import Limits, Threshold, floor_percentage
 from ..._core.units import MIB
 

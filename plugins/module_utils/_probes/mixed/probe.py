@@ -8,10 +8,11 @@ from typing import cast
 from ..._collectives.definitions import COLLECTIVES
 from ..._collectives.options import NCCL_ARGUMENTS, parse_nccl_options
 from ..._collectives.teams import Team, TeamResult, run_teams
+from ..._core.entries import gpu_entry
 from ..._core.info import GpuInfo
 from ..._core.input import parse_duration, parse_integer
 from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
-from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.problem import NO_NCCL
 from ..._core.record import GpuEntry
 from ..._core.task import WorkerOutcome

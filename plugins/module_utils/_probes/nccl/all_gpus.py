@@ -11,8 +11,8 @@ from typing import cast
 
 from ..._collectives.definitions import COLLECTIVES
 from ..._collectives.teams import Team, TeamResult, TeamRunner
+from ..._core.entries import part_entry
 from ..._core.info import GPUS_ON_A_BOARD, GUEST_MODES, GpuInfo
-from ..._core.probe_context import part_entry
 from ..._core.subject import link_id
 from ..._hardware.device import SWITCH
 from ..._hardware.nccl.settings import NOT_THE_NETWORK, settings_that_disable_peer_access

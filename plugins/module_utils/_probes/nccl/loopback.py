@@ -7,8 +7,8 @@ from typing import NamedTuple, cast
 
 from ..._collectives.definitions import PORT_COLLECTIVES
 from ..._collectives.teams import Team, TeamResult, TeamRunner
+from ..._core.entries import part_entry
 from ..._core.info import GpuInfo
-from ..._core.probe_context import part_entry
 from ..._hardware.nccl.settings import ONLY_THE_NETWORK, settings_for_ports
 from ..._hardware.pci.links import path_between
 from ..._hardware.pci.sysfs import pci_device

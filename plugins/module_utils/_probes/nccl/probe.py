@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from ..._collectives.options import NCCL_ARGUMENTS, covers_nccl, parse_nccl_options
 from ..._collectives.teams import TeamRunner
 from ..._core.comparison import Trait
+from ..._core.entries import gpu_entry
 from ..._core.info import GpuInfo
 from ..._core.input import parse_boolean
 from ..._core.panel import Fact, Panel
 from ..._core.probe import Execution, FleetRules, Judging, Options, Probe, Retest, Scope
-from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.problem import INVALID, LIBRARY, NO_NCCL, SavedProblem
 from ..._core.record import LoadedGpu, Record
 from ..._core.units import format_bytes

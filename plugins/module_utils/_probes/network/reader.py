@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
-from ..._core.probe_context import part_entry
+from ..._core.entries import part_entry
 from ..._core.problem import problem
 from ..._core.record import PartEntry
 from ..._core.threshold import Limits

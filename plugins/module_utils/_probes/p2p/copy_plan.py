@@ -9,8 +9,9 @@ from __future__ import annotations
 import time
 from typing import cast
 
+from ..._core.entries import part_entry
 from ..._core.info import GpuInfo
-from ..._core.probe_context import ProbeContext, default_timeout_s, part_entry, uuids_of
+from ..._core.probe_context import ProbeContext, default_timeout_s, uuids_of
 from ..._core.problem import BUSY, CANCELLED, HUNG, SavedProblem, problem
 from ..._core.subject import link_id
 from ..._core.task import Task, WorkerOutcome

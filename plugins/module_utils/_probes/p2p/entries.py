@@ -5,8 +5,9 @@ from __future__ import annotations
 import statistics
 from typing import cast
 
+from ..._core.entries import gpu_entry
 from ..._core.info import GpuInfo
-from ..._core.probe_context import Measurements, ProbeContext, gpu_entry
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.problem import problem_finding
 from ..._core.task import WorkerOutcome
 from ..._core.untyped import Json

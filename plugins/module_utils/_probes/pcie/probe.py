@@ -77,7 +77,7 @@ def _load(context: ProbeContext[PcieParameters]) -> list[GpuEntry]:
     if not any(uses_opencl(gpu, context.parameters) for gpu in context.gpus):
         return context.load(measure_link, record.of_the_parent)
     with temporary_caches() as environment:
-        return context.load_with(
+        return context.load_whole_gpus(
             lambda gpu: replace(context.task(measure_link, gpu), environment=environment, worker_kind="new")
         )
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, TypedDict
 
+from ..._core.entries import total_of
 from ..._core.finding import Finding, affects_verdict, worst
 from ..._core.info import is_amd
 from ..._core.panel import Panel, PathHop, PathPanel
-from ..._core.record import LoadedGpu, View, total_of
+from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import Clocks, Sampled
 from ..._hardware.pci.links import Hop, hop_name
 from ..._rules.expectations import MaxPcieLink

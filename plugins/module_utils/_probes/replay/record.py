@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TypedDict
 
+from ..._core.entries import total_of
 from ..._core.metric import Method, Metric, Platform, Series
 from ..._core.panel import Fact, Panel
-from ..._core.record import LoadedGpu, View, loaded_entries, total_of
+from ..._core.record import LoadedGpu, View, loaded_entries
 from ..._core.units import plural
 from ..._replay.record import Place, ReplayResult
 

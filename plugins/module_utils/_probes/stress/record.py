@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
+from ..._core.entries import total_of
 from ..._core.panel import Fact, Panel
-from ..._core.record import LoadedGpu, View, total_of
+from ..._core.record import LoadedGpu, View
 from ..._core.telemetry import SLOWDOWNS
 from ..._core.units import format_bytes, plural, with_unit
 from ..._loads.precisions import PRECISIONS

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import cast
 
+from ..._core.entries import gpu_entry, part_entry
 from ..._core.input import BadInput, parse_boolean, parse_duration
 from ..._core.probe import Execution, Judging, Options, Probe, Retest, Scope
-from ..._core.probe_context import Measurements, ProbeContext, gpu_entry, part_entry
+from ..._core.probe_context import Measurements, ProbeContext
 from ..._core.record import PartEntry
 from ..._core.task import Task, WorkerOutcome
 from ..._core.untyped import Json

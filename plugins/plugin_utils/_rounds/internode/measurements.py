@@ -10,7 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
-from ....module_utils._core.probe_context import Measurements, part_entry
+from ....module_utils._core.entries import part_entry
+from ....module_utils._core.probe_context import Measurements
 from ....module_utils._probes.internode.diagnosis import GradedTrial, graded_trials, sound_gbs
 from ....module_utils._probes.internode.rail_rules import slow_across_the_fleet
 from ....module_utils._probes.internode.record import (

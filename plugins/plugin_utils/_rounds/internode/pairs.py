@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ....module_utils._core.probe_context import part_entry
+from ....module_utils._core.entries import part_entry
 from ....module_utils._core.units import MIB
 from ....module_utils._hardware.nccl.log import SOCKETS
 from ....module_utils._probes.internode.diagnosis import graded_trials, summarize

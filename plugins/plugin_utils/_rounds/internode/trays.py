@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from ....module_utils._core.probe_context import Measurements, part_entry
+from ....module_utils._core.entries import part_entry
+from ....module_utils._core.probe_context import Measurements
 from ....module_utils._hardware.nccl.log import is_a_network
 from ....module_utils._probes.internode.diagnosis import is_finished, sound_gbs
 from ....module_utils._probes.internode.nvlink_rules import tray_fault

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.entries import part_entry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.finding import CHECKS
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import Survey
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.input import BadInput
@@ -19,7 +20,7 @@ from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe import 
     Retest,
     Scope,
 )
-from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import Measurements, part_entry
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.probe_context import Measurements
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.problem import CRASHED, DRIVER_NOT_LOADED, problem
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.record import PartEntry
 from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.subject import gpu_subject
