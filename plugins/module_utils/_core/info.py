@@ -152,6 +152,10 @@ class Survey:
         named = [_instance_named(gpu, name) for name in wanted if self._find(name) is gpu]
         return [instance for instance in gpu["instances"] or () if not wanted or None in named or instance in named]
 
+    def is_partly_selected(self, gpu: GpuInfo, wanted: Sequence[str]) -> bool:
+        """Whether `wanted` leaves out some of a selected GPU's MIG instances."""
+        return bool(gpu["instances"]) and self.select_instances(gpu, wanted) != gpu["instances"]
+
     def _find(self, name: str) -> GpuInfo:
         address = canonical_address(name) or name
         for gpu in self.gpus:

@@ -1,11 +1,11 @@
-"""Blames a GPU, once, for a fault that all of its MIG instances show."""
+"""Shares out the blame between a GPU and its MIG instances."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
-from .._core.finding import Finding, with_subject
-from .._core.record import GpuEntry, instances_of
+from .._core.finding import Finding, with_subject, worst
+from .._core.record import GpuEntry, instances_of, subject_of
 from .._core.subject import gpu_subject
 
 
@@ -25,3 +25,10 @@ def with_common_findings_joined(parent: GpuEntry, findings: list[Finding]) -> li
             message = f"All {count} MIG instances have this. {finding['message']}"
             joined.append(with_subject(gpu_subject(parent["pci_address"]), {**finding, "message": message}))
     return joined
+
+
+def update_instance_statuses(parent: GpuEntry, findings: list[Finding]) -> None:
+    """Count the findings that came after an instance's own rules, such as those from comparing digests."""
+    for instance in instances_of(parent):
+        own = [finding["status"] for finding in findings if finding["subject"] == subject_of("gpu", instance)]
+        instance["status"] = worst([instance["status"] or "error", *own])

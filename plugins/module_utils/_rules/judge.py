@@ -32,13 +32,21 @@ from .._core.untyped import Json
 from .amd_advice import with_amd_advice
 from .driver_errors import with_the_right_module
 from .host_errors import logged_host_errors
-from .instances import with_common_findings_joined
+from .instances import update_instance_statuses, with_common_findings_joined
 from .shared_rules import SKIPPED, memory_errors_under_load, untested_finding, wrong_count
 from .xids import log_findings, unreadable_log
 
 
 def _without_none(findings: Iterable[Finding | None]) -> list[Finding]:
     return [finding for finding in findings if finding]
+
+
+def _is_about_a_selected_part(finding: Finding, record: Record) -> bool:
+    """If only some of a GPU's MIG instances were loaded, its failures count. A warning may be another job's doing."""
+    if finding["gpu"] not in record["node"]["unselected"]:
+        return True
+    partly_loaded = {gpu["pci_address"] for gpu in record["gpus"] if "mig" in gpu}
+    return finding["gpu"] in partly_loaded and finding["status"] == "fail"
 
 
 def _node_findings(probe: Probe[Any], record: Record, limits: Limits) -> Iterator[Finding | None]:
@@ -58,14 +66,7 @@ def _node_findings(probe: Probe[Any], record: Record, limits: Limits) -> Iterato
         yield wrong_count(node["gpu_count"], limits)
     log = node["kernel_log"]
     if log and was_read(log) and probe.uses_gpus:
-        logged = log_findings(log, record, probe.loads)
-        # If only some of a GPU's MIG instances were loaded, a job on another may cause a warning, but no failure.
-        partly_loaded = {gpu["pci_address"] for gpu in record["gpus"] if "mig" in gpu}
-        for finding in logged:
-            if finding["gpu"] not in node["unselected"] or (
-                finding["gpu"] in partly_loaded and finding["status"] == "fail"
-            ):
-                yield finding
+        yield from (each for each in log_findings(log, record, probe.loads) if _is_about_a_selected_part(each, record))
     if probe.loads:
         yield from logged_host_errors(log, record["duration_s"], limits)
     if log and probe.judging.needs_kernel_log:
@@ -176,10 +177,8 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
             counted = entry_findings
         else:
             counted = [finding for finding in findings if part_of(finding["subject"]) == subject]
-        if "mig" in entry:  # A comparison of digests may have blamed an instance since its own rules were applied.
-            for instance in instances_of(cast(GpuEntry, entry)):
-                blamed = [each["status"] for each in counted if each["subject"] == subject_of("gpu", instance)]
-                instance["status"] = worst([instance["status"] or "error", *blamed])
+        if "mig" in entry:
+            update_instance_statuses(cast(GpuEntry, entry), counted)
         entry["status"] = _entry_status(entry, counted, record["node"]["problem"])
         if (subject["kind"], subject["id"]) in covered_by_joint:
             entry["status"] = worst((finding["status"] for finding in counted), default="skip")

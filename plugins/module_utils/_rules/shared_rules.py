@@ -90,10 +90,7 @@ def wrong_count(count: int, limits: Limits) -> Finding | None:
 def untested_finding(probe: str, why: str, subject: Subject) -> Finding:
     message = f"The {probe} probe did not run on this {kind_noun(subject['kind'])}: {why}."
     action = None
-    if subject["kind"] not in (
-        "gpu",
-        "instance",
-    ):  # The check's default advice is about GPUs, so give other advice here.
+    if subject["kind"] not in ("gpu", "instance"):  # The check's default advice is about GPUs.
         action = "Mend what kept the probe from running, and retest outside check mode."
     return UNTESTED.warn(message, subject=subject, action=action)
 

@@ -34,13 +34,12 @@ class ProbeRun(Generic[P]):
             if self.probe.tests_gpus:  # The probe may have tested fewer GPUs than the option `gpus` selected.
                 covered = {subject_of("gpu", gpu)["id"] for gpu in found.entries.get("gpu", ())}
             if self.probe.loads:
-                covered -= {gpu["pci_address"] for gpu in selected if self._is_partly_selected(survey, gpu)}
+                covered -= {
+                    gpu["pci_address"] for gpu in selected if survey.is_partly_selected(gpu, self.settings.gpus)
+                }
             node["problem"] = survey.problem
             node["unselected"] = [gpu["pci_address"] for gpu in survey.gpus if gpu["pci_address"] not in covered]
         return self._record(survey, found.entries, {**node, **found.node})
-
-    def _is_partly_selected(self, survey: Survey, gpu: GpuInfo) -> bool:
-        return bool(gpu["instances"]) and survey.select_instances(gpu, self.settings.gpus) != gpu["instances"]
 
     def skipped(self, why: str) -> Record:
         return self._record(None, {}, {"skipped": why})

@@ -128,10 +128,9 @@ class Runner(contextlib.ExitStack):
         if probe.uses_gpus:
             survey = self.survey(settings)
             named = survey.select(settings.gpus)
+            if why_not := _why_too_few_gpus_apply(probe, survey, named):
+                return probe_run.not_applicable(why_not)
             selected = list(filter(probe.applies_to, named))
-            whole_gpus = sum(map(probe.applies_to, survey.gpus))
-            if (named and not selected) or (probe.execution.needs_two_gpus and whole_gpus == 1 < len(survey.gpus)):
-                return probe_run.not_applicable(NEEDS_CUDA if all_amd(named) else "it needs whole GPUs, and MIG is on")
         else:
             survey = self._earlier_survey(settings) or survey_without_the_driver(settings.host_root)
             selected = []
@@ -199,15 +198,23 @@ class Runner(contextlib.ExitStack):
         return self._locked_out
 
 
+def _why_too_few_gpus_apply(probe: Probe[Any], survey: Survey, named: list[GpuInfo]) -> str | None:
+    """Return why the probe applies to none of the named GPUs, or to only one of the node's where it needs two."""
+    applies_to_none = named and not any(map(probe.applies_to, named))
+    applies_to_one_of_many = len(survey.gpus) > 1 and sum(map(probe.applies_to, survey.gpus)) == 1
+    if applies_to_none or (probe.execution.needs_two_gpus and applies_to_one_of_many):
+        return NEEDS_CUDA if all_amd(named) else "it needs whole GPUs, and MIG is on"
+    return None
+
+
 def _can_be_loaded(gpu: GpuInfo) -> bool:
     return not gpu["problem"] and bool(gpu["instances"] or not gpu["mig_enabled"])
 
 
 def _names_to_lock(survey: Survey, gpu: GpuInfo, wanted: Sequence[str]) -> list[str]:
     """A prolog on some of a GPU's MIG instances must not hold up the prologs on its others."""
-    instances = survey.select_instances(gpu, wanted) if gpu["instances"] else []
-    if instances and instances != gpu["instances"]:
-        return [instance["id"] for instance in instances]
+    if survey.is_partly_selected(gpu, wanted):
+        return [instance["id"] for instance in survey.select_instances(gpu, wanted)]
     return [gpu["pci_address"]] if gpu["pci_address"] else []
 
 
