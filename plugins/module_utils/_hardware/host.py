@@ -1,4 +1,4 @@
-"""What sysfs and procfs say about the host itself: its free memory, its boot, and whether it is virtual."""
+"""What sysfs and procfs say about the host itself: its free memory, boot and processes, and whether it is virtual."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .files import read_integer, read_text
 
+_NAME_LENGTH = 15  # The kernel cuts a process's name to this length.
 # For cgroup v2 and v1: the mount, the limit's file, the usage's file, and memory.stat's key for reclaimable cache.
 _CGROUP_FILES = (
     ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
@@ -70,3 +71,18 @@ def is_virtual(root: Path) -> bool:
     # Arm processors have no hypervisor flag, so also go by the names that the firmware gives.
     maker, product = (read_text(root / "sys/class/dmi/id" / name) or "" for name in ("sys_vendor", "product_name"))
     return bool(_HYPERVISORS.search(f"{maker} {product}")) or (maker == "Amazon EC2" and "metal" not in product)
+
+
+def pids_named(host_root: str, name: str) -> list[int] | None:
+    """Return the PIDs of the processes of this name, or an empty list if none is running.
+
+    Return None if none is found but processes may be hidden from us, as in a container or under hidepid.
+    """
+    proc = Path(host_root, "proc")
+    pids = [
+        int(path.name)
+        for path in proc.glob("[0-9]*")
+        if (read_text(path / "comm") or "")[:_NAME_LENGTH] == name[:_NAME_LENGTH]
+    ]
+    # If the kernel's thread kthreadd (pid 2) is visible, then so is every process.
+    return sorted(pids) if pids or read_text(proc / "2/comm") == "kthreadd" else None

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from .._core.commands import ProgramUnavailable, find_program, run_commands
 from .._core.tray import Imex
-from .fabric_manager import pids_named
 from .files import read_text
+from .host import pids_named
 
 _DEFAULT_NODES_FILE = "/etc/nvidia-imex/nodes_config.cfg"
 _TIMEOUT_S = 5.0

@@ -9,19 +9,28 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from ..._core.address import Address
 from ..._core.info import GpuInfo, is_amd
 from ..._core.problem import NO_MEMORY, NO_OPENCL_DEVICE, Problem
 from ..amdgpu import kfd
-from .description import OpenClDevice
 
 _VENDORS = Path("/etc/OpenCL/vendors")
 _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
 _NVIDIA_VENDOR_ID, _AMD_VENDOR_ID = 0x10DE, 0x1002
 _MOST_LISTED = 8
 _AMD_MASKS = ("ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+
+
+class OpenClDevice(TypedDict):
+    platform: int
+    platform_name: str
+    device: int
+    name: str
+    type: str
+    pci_address: str | None
+    total_bytes: int
 
 
 @contextlib.contextmanager

@@ -9,8 +9,7 @@ from typing import Any
 from ..._core.input import BadInput, shown
 from ..._core.problem import NO_OPENCL_DEVICE, Problem
 from ..._hardware.opencl.context import NO_ROOM, OpenClContext
-from ..._hardware.opencl.description import OpenClDevice
-from ..._hardware.opencl.devices import find_devices, listing
+from ..._hardware.opencl.devices import OpenClDevice, find_devices, listing
 from ..._patterns.kernels import GROUP_SIZE, SOURCE, VECTORS_PER_THREAD
 from ..._patterns.region import Launch
 

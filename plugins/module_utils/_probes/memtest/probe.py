@@ -30,8 +30,7 @@ from ..._core.record import GpuEntry
 from ..._core.task import Task
 from ..._core.units import format_bytes, plural
 from ..._core.untyped import Json
-from ..._hardware.opencl.description import OpenClDevice
-from ..._hardware.opencl.devices import listing, temporary_caches
+from ..._hardware.opencl.devices import OpenClDevice, listing, temporary_caches
 from ..._patterns.kernels import MAX_SAMPLES
 from . import opencl, record, rules, worker
 from .record import Flip, MemtestGpu, MemtestParameters
