@@ -25,9 +25,9 @@ from .._state.samples import Samples
 from .._state.state import State, candidate_faults, open_failures
 from .._state.traits import versions_of
 from .._state.versions import changes_between, with_rates, with_versions_seen
-from .domains import rack_pasts
 from .fleet import observation_of
 from .observations import apply_all, journal_observations, replaced_observations
+from .rack_pasts import rack_pasts
 from .verdict import judge_host, with_waiver
 
 
