@@ -34,9 +34,8 @@ class ProbeRun(Generic[P]):
             if self.probe.tests_gpus:  # The probe may have tested fewer GPUs than the option `gpus` selected.
                 covered = {subject_of("gpu", gpu)["id"] for gpu in found.entries.get("gpu", ())}
             if self.probe.loads:
-                covered -= {
-                    gpu["pci_address"] for gpu in selected if survey.is_partly_selected(gpu, self.settings.gpus)
-                }
+                in_part = (gpu for gpu in selected if survey.is_partly_selected(gpu, self.settings.gpus))
+                covered -= {gpu["pci_address"] for gpu in in_part}
             node["problem"] = survey.problem
             node["unselected"] = [gpu["pci_address"] for gpu in survey.gpus if gpu["pci_address"] not in covered]
         return self._record(survey, found.entries, {**node, **found.node})

@@ -112,12 +112,8 @@ class Runner(contextlib.ExitStack):
     def _run(self, probe_run: ProbeRun[Any], journaled: JournaledRun) -> Record:
         probe, settings = probe_run.probe, probe_run.settings
         settings.check_paths()
-        if (
-            self._allow_cpu
-            and probe.uses_gpus
-            and not probe.execution.needs_no_gpu
-            and not self.survey(settings).has_gpu
-        ):
+        needs_a_gpu = probe.uses_gpus and not probe.execution.needs_no_gpu
+        if self._allow_cpu and needs_a_gpu and not self.survey(settings).has_gpu:
             return probe_run.skipped("it needs an NVIDIA GPU, and this machine has none")
         if probe.execution.needs_cuda and has_only_amd_gpus(settings.host_root):
             return probe_run.not_applicable(NEEDS_CUDA)
