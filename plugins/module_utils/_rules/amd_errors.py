@@ -60,29 +60,33 @@ def _has_ended(notice: NoticeEvent) -> bool:
     return notice["before_boot"] or notice["before_reload"]
 
 
+def _is_fatal(kind: str, during_load: bool) -> bool:
+    return kind in (*AMD_CARD_FAULTS, *AMD_HIVE_FAULTS) or (during_load and kind in _SYMPTOMS)
+
+
 def _finding(notice: NoticeEvent, subject: Subject, during_load: bool) -> Finding:
     kind, when = notice["kind"], " during the test" if during_load else ""
     if _has_ended(notice):
         when = " before this boot" if notice["before_boot"] else " before the driver was reloaded"
     message = f"The driver logged {_WORDS[kind]}{when}. The last line: {notice['message']}"
-    is_fatal = kind in (*AMD_CARD_FAULTS, *AMD_HIVE_FAULTS) or (during_load and kind in _SYMPTOMS)
     action, repair = _OF_THE_HIVE if subject == NODE else _ADVICE.get(kind, (None, None))
     details = {"measured": notice["count"], "subject": subject}
     if _has_ended(notice):
         return WARNING.warn(message, **details)
-    if is_fatal:
+    if _is_fatal(kind, during_load):
         return FATAL.fail(message, action=action, repair=repair, **details)
     return WARNING.warn(message, action=action, repair=repair, **details)
 
 
-def _worst_of_each_card(notices: list[NoticeEvent]) -> dict[str | None, NoticeEvent]:
+def _worst_of_each_card(notices: list[NoticeEvent], during_load: bool) -> dict[str | None, NoticeEvent]:
     """Return the worst line by PCI address. The key None has a fault of the hive that no card's own line explains."""
     kinds = {notice["kind"] for notice in notices}
     # A card that wore out long ago explains no new trouble.
     a_card_failed = not kinds.difference(AMD_WEAR).isdisjoint(AMD_CARD_FAULTS)
     the_hive_stopped = a_card_failed or not kinds.isdisjoint(AMD_HIVE_FAULTS)
     worst: dict[str | None, NoticeEvent] = {}
-    for notice in (notice for kind in AMD_KINDS for notice in notices if notice["kind"] == kind):
+    worst_first = sorted(AMD_KINDS, key=lambda kind: not _is_fatal(kind, during_load))
+    for notice in (notice for kind in worst_first for notice in notices if notice["kind"] == kind):
         if notice["kind"] in AMD_HIVE_FAULTS:
             if not a_card_failed:
                 worst.setdefault(None, notice)
@@ -97,9 +101,9 @@ def amd_findings(log: KernelLog, during_load: bool) -> Iterator[Finding]:
     ended = [notice for notice in notices if _has_ended(notice)]
     earlier = {
         address: notice
-        for address, notice in _worst_of_each_card(ended).items()
-        if notice["kind"] in (*AMD_CARD_FAULTS, *AMD_HIVE_FAULTS)
+        for address, notice in _worst_of_each_card(ended, during_load=False).items()
+        if _is_fatal(notice["kind"], during_load=False)
     }
-    present = _worst_of_each_card([notice for notice in notices if not _has_ended(notice)])
+    present = _worst_of_each_card([notice for notice in notices if not _has_ended(notice)], during_load)
     for address, notice in (earlier | present).items():
         yield _finding(notice, gpu_subject(address) if address else NODE, during_load)

@@ -17,12 +17,12 @@ def board(tmp_path_factory):
     return AmdNode(tmp_path_factory.mktemp("amd") / "node", 3).write()
 
 
-def judged(board, *lines, lookback_s=86400):
+def judged(board, *lines, lookback_s=86400, during_load=False):
     """Return (status, the card's number or None) for each finding."""
     (board.root / "kern.log").write_text(board.log + "".join(lines))
     log = read_log(board.options["kernel_log"], str(board.root), lookback_s)
     numbers = {card.address: number for number, card in enumerate(board.cards)}
-    return [(each["status"], numbers.get(each["gpu"], each["gpu"])) for each in amd_findings(log, during_load=False)]
+    return [(each["status"], numbers.get(each["gpu"], each["gpu"])) for each in amd_findings(log, during_load)]
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,13 @@ def test_a_fatal_event_explains_a_jobs_end_and_is_not_laid_on_the_card_that_logg
     first, second, _third = board.cards
     assert fatal(first.line(FATAL_EVENT)) == [None]
     assert fatal(first.line(FATAL_EVENT), second.line(LOST_DATA)) == [second.address]
+
+
+@pytest.mark.parametrize("warning", ["{2}Poison is created", "RAS records:1800 exceeds 90% of threshold:1966"])
+def test_a_warning_does_not_hide_a_reset_under_our_load(board, warning):
+    lines = board.cards[1].line(warning), board.cards[1].line("GPU reset begin!")
+    assert judged(board, *lines, during_load=True) == [("fail", 1)]
+    assert judged(board, *lines) == [("warn", 1)]
 
 
 def test_a_reload_or_a_reboot_ends_a_fault_but_a_reload_does_not_end_wear(board):
