@@ -14,7 +14,8 @@ from .._core.finding import UNFIT as UNFIT_STATUSES
 from .._core.finding import Check, Finding, Status, severity
 from .._core.input import parse_boolean
 from .._core.log_events import RING_WRAPPED, ExceptionSite, KernelLog, XidEvent, was_read
-from .._core.record import GpuEntry, Record
+from .._core.problem import BUSY
+from .._core.record import GpuEntry, Record, loaded_entries
 from .._core.repair import NO_REPAIR, REBOOT, RESET, SERVICE
 from .._core.subject import NODE, gpu_subject
 from .._core.telemetry import MemoryErrors
@@ -106,9 +107,15 @@ def gpu_models(record: Record) -> GpuModels:
     return {gpu["pci_address"]: gpu["name"] or record["node"]["model"] for gpu in record["gpus"]}
 
 
+def _had_other_users(record: Record) -> bool:
+    """Whether another process used a GPU or a MIG instance, beside the load or so that the load left it alone."""
+    problems = filter(None, (entry["problem"] for entry in loaded_entries(record["gpus"])))
+    return any(gpu.get("shared") for gpu in record["gpus"]) or any(each["check"] == BUSY.name for each in problems)
+
+
 def log_findings(log: KernelLog, record: Record, loads: bool) -> list[Finding]:
     """Return all findings about GPUs and NVSwitches in the log. `loads` says that it covers just a load probe's run."""
-    only_our_load = loads and not any(gpu.get("shared") for gpu in record["gpus"])
+    only_our_load = loads and not _had_other_users(record)
     return [
         *xid_findings(log, only_our_load, gpu_models(record)),
         *notice_findings(log, loads),

@@ -148,6 +148,15 @@ def test_a_load_on_one_instance_reports_the_gpus_xids_and_not_another_jobs(node,
     assert checks(record("memtest", node, gpus=[own.uuid])) == expected
 
 
+@pytest.mark.parametrize("busy_part", ["instance", "GPU"])
+def test_the_xid_of_a_job_that_was_left_alone_is_not_taken_for_our_loads(node, busy_part):
+    busy = node.gpu.instances[0] if busy_part == "instance" else node.gpus[1]
+    busy.answer("GetComputeRunningProcesses", JOB)
+    line = f"[ 5000.6] NVRM: Xid (PCI:{busy.address[:10]}): 31, pid=4242, name=train, planted\n"
+    node.gpu.instances[1].written_under_load = {str(node.root / "kern.log"): node.log + line}
+    assert blamed(record("memtest", node)) == [("gpu.busy", busy.address)]
+
+
 def test_without_the_profiles_small_instances_do_not_seem_to_cover_the_gpu(make_node):
     node = make_node(2)
     for _ in range(7):
