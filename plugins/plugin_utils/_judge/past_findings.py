@@ -16,7 +16,7 @@ from ...module_utils._core.subject import Subject, kind_noun
 from ...module_utils._core.units import plural
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._probes.declarations import METRICS
-from ...module_utils._probes.memtest.rules import NO_PARTITION
+from ...module_utils._rules.amd_partitions import NO_PARTITION
 from ...module_utils._rules.controller_checks import (
     FAIL_ON_REPEATS,
     GONE,

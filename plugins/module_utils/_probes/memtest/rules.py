@@ -6,12 +6,10 @@ from collections.abc import Iterator
 
 from ..._core.finding import Check, Finding
 from ..._core.info import is_amd
-from ..._core.problem import FAULT, HUNG
 from ..._core.repair import NO_REPAIR, RESET, SERVICE
 from ..._core.threshold import Limits, Threshold, floor_percentage
 from ..._core.units import format_bytes, plural
-from ..._rules.amd_errors import FATAL as AMD_FATAL
-from ..._rules.shared_rules import NEW_CORRECTED, NEW_UNCORRECTED
+from ..._rules.amd_partitions import NO_PARTITION
 from .record import (
     BANDWIDTH_FAIL,
     BANDWIDTH_WARN,
@@ -67,14 +65,6 @@ HELD_BY_HOST = Check(
     _DROP_CACHES,
     repair=NO_REPAIR,
     thresholds=(MIN_COVERAGE,),
-)
-NO_PARTITION = Check(
-    "memtest.no_partition",
-    "skip: some of an AMD card's memory lies in no compute partition",
-    "No job can use that memory, and no test can reach it. Linux may have run out of DRM device numbers.",
-    "To test all of it, set the compute partition mode to SPX and retest.",
-    repair=NO_REPAIR,
-    in_place_of=(ERRORS.name, NEW_UNCORRECTED.name, NEW_CORRECTED.name, FAULT.name, HUNG.name, AMD_FATAL.name),
 )
 CACHED = Check(
     "memtest.cached",
