@@ -185,7 +185,7 @@ def test_a_search_finds_exactly_the_nodes_that_have_it(open_page, queries, found
 
 def test_a_version_does_not_find_the_node_that_lacks_it(open_page, hosts):
     page, usual = open_page("#nodes&all=1"), hosts["n1"]["gpu_info"]["driver_version"]
-    expect(page.locator("#findings .instance", has_text="575.57.08")).to_contain_text(usual)
+    expect(page.locator("#findings .occurrence", has_text="575.57.08")).to_contain_text(usual)
     page.fill("#search", usual)
     assert set(listed(page).all_text_contents()) == set(hosts) - {"n8"}
 

@@ -100,8 +100,8 @@ def to_dos(report: Report, gate: list[GateRow], repairs: list[RepairRow]) -> lis
         if host["status"] not in UNFIT:
             continue
         steps = for_racks[name] | _own_steps(name, report)
-        standing = host["status"], decisions.get(name), repair_states.get(name)
-        row = rows.setdefault((standing, frozenset(steps)), ToDo(*standing))
+        state = host["status"], decisions.get(name), repair_states.get(name)
+        row = rows.setdefault((state, frozenset(steps)), ToDo(*state))
         row.tickets[name] = tickets.get(name)
         for key, step in steps.items():
             row.steps.setdefault(key, Step(step.action)).add(step)

@@ -7,12 +7,12 @@ const shownStatus = ({ status, waived }) => (waived ? "waived" : status);
 function findingItem(alike, sought) {
   const [{ check, status, waived, waiver, action, ladder }] = alike;
   const shown = shownStatus(alike[0]);
-  const instance = (finding) => html("p.instance.measured",
+  const occurrence = (finding) => html("p.occurrence.measured",
     html("span", finding.label && [html("code.quiet", finding.label), " "], finding.message),
     html("span.extent", valuesInWords(finding)));
   return html(`li.cause.${shown}${alike.includes(sought) ? ".sought" : ""}`,
     html("h3", badge(shown), html("code", check)),
-    alike.map(instance),
+    alike.map(occurrence),
     waiver && html("p.waiver", waiver),
     !waived && status !== "skip" && html("p.action", action),
     ladder && html("p.ladder", ladder));
