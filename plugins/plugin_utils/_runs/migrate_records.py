@@ -139,6 +139,7 @@ def add_new_info_keys(info: Json) -> None:
     """Add the keys of gpu_info that are new since release 1.2.0."""
     for gpu in info.get("gpus", ()):
         gpu.setdefault("instances", None)
+        gpu.setdefault("tray", None)
         gpu.setdefault("vendor", "nvidia")
         gpu.setdefault("partition_mode", None)
 
