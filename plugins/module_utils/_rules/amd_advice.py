@@ -1,8 +1,8 @@
-"""Fits a shared check's action, repair steps and retest to an AMD card. The checks' own are for NVIDIA's GPUs."""
+"""Words a shared check's advice for an AMD card. The checks' own advice is for NVIDIA's driver and tools."""
 
 from __future__ import annotations
 
-from .._core.finding import Finding, load_that_clears
+from .._core.finding import Finding
 from .._core.info import all_amd, is_amd
 from .._core.record import Record
 
@@ -33,8 +33,6 @@ _ACTIONS = {
 def for_an_amd_card(finding: Finding) -> Finding:
     if finding["check"] == "kernel_log.unreadable":
         finding = {**finding, "message": finding["message"].replace("Xids", "GPU errors")}
-    if load_that_clears(finding) == "stress":  # That needs CUDA, so the memory test is an AMD card's heaviest load.
-        finding = {**finding, "cleared_by": "memtest"}
     repair = [remedy for remedy in finding["repair"] if remedy not in _NVIDIA_STEPS]
     return {**finding, "action": _ACTIONS.get(finding["check"], finding["action"]), "repair": repair}
 

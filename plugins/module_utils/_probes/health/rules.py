@@ -288,13 +288,17 @@ def _slowdown(clock_events: list[str] | None) -> Finding | None:
     return SLOWDOWN.fail(f"The GPU is slowed down: {words}.", action=None if is_thermal else _POWER)
 
 
-def _too_hot(part: str, temperature_c: int | None, margin_c: int | None, limits: Limits) -> Finding | None:
+def _too_hot(
+    gpu: HealthGpu, part: str, temperature_c: int | None, margin_c: int | None, limits: Limits
+) -> Finding | None:
     min_margin_c = limits[MIN_MARGIN]
     if margin_c is None or (margin_c > 0 and margin_c >= min_margin_c):
         return None
     where = f"{margin_c} C short of" if margin_c > 0 else "at or past"
     message = f"The {part} is at {temperature_c} C, {where} its limit."
-    return TEMPERATURE.finding("warn" if margin_c > 0 else "fail", message, measured=margin_c, limit=min_margin_c)
+    finding = TEMPERATURE.finding("warn" if margin_c > 0 else "fail", message, measured=margin_c, limit=min_margin_c)
+    # The stress test needs CUDA, so the memory test is an AMD card's heaviest load.
+    return {**finding, "cleared_by": "memtest"} if is_amd(gpu) else finding
 
 
 def _lowered_power_limit(gpu: HealthGpu, limits: Limits) -> Finding | None:
@@ -335,9 +339,9 @@ def judge(gpu: HealthGpu, view: HealthView, limits: Limits) -> Iterator[Finding 
         yield INFOROM.fail("The InfoROM is corrupt.")
     yield _unanswered_calls(gpu["failed_calls"])
     yield _slowdown(gpu["clock_events"])
-    yield _too_hot("GPU", gpu["temperature_c"], gpu["slowdown_margin_c"], limits)
+    yield _too_hot(gpu, "GPU", gpu["temperature_c"], gpu["slowdown_margin_c"], limits)
     if (memory_c := gpu["memory_temperature_c"]) and gpu["max_memory_temperature_c"]:
-        yield _too_hot("memory", memory_c, gpu["max_memory_temperature_c"] - memory_c, limits)
+        yield _too_hot(gpu, "memory", memory_c, gpu["max_memory_temperature_c"] - memory_c, limits)
     yield _lowered_power_limit(gpu, limits)
     if gpu["power_source"] == "undersized":
         yield POWER_LIMIT.warn(
