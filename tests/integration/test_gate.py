@@ -50,7 +50,7 @@ def test_no_saved_pass_counts_and_a_scheduler_that_fails_is_told(fleet):
     fleet.add("n2", gpu_gate_scheduler="Slurm", gpu_gate_scontrol=f"{fleet.root}/absent")
     run = gate.play(fleet, gate.own_play("gpu_gate", serial=1))
     assert (run.stats["gpu_admitted"], run.stats["gpu_held"]) == ([], ["n1", "n2"]), run.stdout
-    assert "n1: held (error: no result from this run)" in run.stdout
+    assert "n1: would be held (error: no result from this run)" in run.stdout
     assert "n2: NOT GATED" in run.stdout
     assert "absent cannot be run" in run.stdout
     assert run.returncode == 2

@@ -243,5 +243,5 @@ def check_that_only_a_covering_pass_releases(fleet, reason_of, hold_as_110):
     del fleet.options["memtest"]
     preview = onboard("--check").stdout
     assert "n2: undecided (check mode ran no load probe; fit if they pass); would" in preview, preview
-    assert "n1: held (fail: stress.wrong_results on 0000:3b:00.0)" in preview
+    assert "n1: would be held (fail: stress.wrong_results on 0000:3b:00.0)" in preview
     assert onboard(gpu_validate_probes=thorough).stats["gpu_admitted"] == everyone

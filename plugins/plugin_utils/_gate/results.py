@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from ...module_utils._core.units import plural
-from .._runs.run import GateResult, decision_of
+from .._runs.run import GateResult, shown_decision
 from .decision import GatedHost
 from .reconcile import SchedulerOutcome
 
@@ -16,6 +16,7 @@ _ILLEGIBLE = "what the reason says, which this release cannot read. Release the 
 _NO_ANSWER = "The task that talks to the scheduler gave no result."
 _UNRESERVED = "The scheduler could not be read, or refused the reservation, as the warning above says."
 _MAX_LINES, _MAX_UPGRADES = 50, 5
+_DECISIONS = ("admitted", "held", "would be held", "not gated", "deferred", "undecided")
 
 
 def gate_result(host: GatedHost, outcome: SchedulerOutcome | None, check_mode: bool = False) -> GateResult:
@@ -60,7 +61,7 @@ def gate_result(host: GatedHost, outcome: SchedulerOutcome | None, check_mode: b
 
 
 def describe_result(result: GateResult, check_mode: bool) -> str:
-    decision = decision_of(result)
+    decision = shown_decision(result, check_mode)
     text = decision.upper() if result["trouble"] else decision
     if not result["admitted"]:
         text += f" ({result['reason']})"
@@ -77,7 +78,7 @@ def gate_summary(results: dict[str, GateResult], check_mode: bool, defers_most: 
     Set `defers_most` for a patrol or a stopped run, which leave most nodes unloaded. A host is then not listed just
     because its load was deferred.
     """
-    tally = Counter(map(decision_of, results.values()))
+    tally = Counter(shown_decision(result, check_mode) for result in results.values())
     notable = [
         host
         for host, result in results.items()
@@ -91,8 +92,8 @@ def gate_summary(results: dict[str, GateResult], check_mode: bool, defers_most: 
     notable.sort(key=urgency)
     # In check mode, list every host: this text is the only place that shows what the gate would change.
     shown = notable if check_mode else notable[:_MAX_LINES]
-    counts = f"{tally['admitted']} admitted, {tally['held']} held"
-    counts += "".join(f", {tally[word]} {word}" for word in ("not gated", "deferred", "undecided") if tally[word])
+    always_counted = ("admitted",) if tally["would be held"] else ("admitted", "held")
+    counts = ", ".join(f"{tally[word]} {word}" for word in _DECISIONS if tally[word] or word in always_counted)
     lines = [f"GPU gate{' (check mode)' if check_mode else ''}: {counts}"]
     if without_scheduler := sum(not result["scheduler"] for result in results.values()):
         some = f" for {without_scheduler} of the hosts" if without_scheduler < len(results) else ""

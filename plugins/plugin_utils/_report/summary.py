@@ -16,7 +16,7 @@ from ...module_utils._core.units import plural
 from ...module_utils._probes.catalog import PROBES
 from ...module_utils._rules.controller_checks import DEFERRED, OVERDUE
 from .._runs.codec import encode
-from .._runs.run import GateResult, decision_of
+from .._runs.run import GateResult, decision_of, shown_decision
 from .._settings.hostlists import fold_hosts, natural_order
 from .document import Document, HostReport, known_records, records_between_nodes
 from .text import shortened
@@ -189,10 +189,8 @@ def _gate_results(document: Document) -> dict[str, GateResult]:
     return {name: gate for name, host in document["hosts"].items() if (gate := host.get("gate"))}
 
 
-def _shown_decision(gate: GateResult, check_mode: bool) -> str:
-    decision = decision_of(gate)
-    if decision == "held" and (check_mode or not gate["scheduler"]):
-        return "would be held"
+def _decision_or_overdue(gate: GateResult, check_mode: bool) -> str:
+    decision = shown_decision(gate, check_mode)
     return "overdue" if decision == "deferred" and gate["overdue"] else decision
 
 
@@ -208,7 +206,7 @@ def _gate_row(host: str, gate: GateResult, check_mode: bool) -> GateRow:
         reason += f"; must pass: {gate['must_pass']}"
     if upgrade := gate.get("upgrade"):
         reason = "; ".join(filter(None, (reason, f"due for a load test after {upgrade}")))
-    return GateRow(host, _shown_decision(gate, check_mode), reason, ", ".join(gate["changes"]), _last_load_text(gate))
+    return GateRow(host, _decision_or_overdue(gate, check_mode), reason, ", ".join(gate["changes"]), _last_load_text(gate))
 
 
 def gate_rows(document: Document) -> list[GateRow]:
@@ -219,7 +217,7 @@ def gate_rows(document: Document) -> list[GateRow]:
 def gate_headline(document: Document) -> str | None:
     if not (results := _gate_results(document)):
         return None
-    tally = Counter(_shown_decision(gate, document["run"]["check_mode"]) for gate in results.values())
+    tally = Counter(_decision_or_overdue(gate, document["run"]["check_mode"]) for gate in results.values())
     counts = ", ".join(f"{tally[word]:,} {word}" for word in _DECISIONS if tally[word])
     if not any(gate["scheduler"] for gate in results.values()):
         return f"{counts}. No scheduler is set, so nothing was changed."

@@ -108,7 +108,7 @@ class GateResult(_OptionalGateKeys):
 
 
 def decision_of(result: GateResult) -> str:
-    """Return the gate's result in a word or two, as the report shows it."""
+    """Return the gate's result in a word or two."""
     if result["admitted"]:
         return "admitted"
     if result["trouble"]:  # The node may still be open to jobs, so it must not be called held.
@@ -116,6 +116,12 @@ def decision_of(result: GateResult) -> str:
     if result["deferred"]:
         return "deferred"
     return "undecided" if result["undecided"] else "held"
+
+
+def shown_decision(result: GateResult, check_mode: bool) -> str:
+    """Return the decision for a person to read. Without a scheduler, or in check mode, the gate holds nothing."""
+    decision = decision_of(result)
+    return "would be held" if decision == "held" and (check_mode or not result["scheduler"]) else decision
 
 
 class Origin(TypedDict):

@@ -48,5 +48,5 @@ def test_a_node_without_nccl_is_not_admitted(fleet):
         node = fleet.add(name, 2, "switches")
     node.missing.append("nccl")
     ended = fleet.play("onboard", gpu_validate_probes=["pcie", "memtest", "nccl"])
-    assert "1 admitted, 1 held" in ended.stdout, ended.stdout
-    assert "without: held (warn: runtime.no_nccl)" in ended.stdout
+    assert "1 admitted, 1 would be held" in ended.stdout, ended.stdout
+    assert "without: would be held (warn: runtime.no_nccl)" in ended.stdout

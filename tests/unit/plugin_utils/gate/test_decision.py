@@ -109,6 +109,7 @@ def test_the_summary_of_a_large_fleet_is_short_and_starts_with_the_trouble():
     results = {f"n{number}": gate_result(gated(hold="fail: gpu.lost"), None) for number in range(60)}
     results["last"] = gate_result(gated(gpu_gate_scheduler="slurm"), None)
     lines = gate_summary(results, check_mode=False).splitlines()
-    assert (lines[0], lines[-1]) == ("GPU gate: 0 admitted, 60 held, 1 not gated", "  and 11 more")
+    assert (lines[0], lines[-1]) == ("GPU gate: 0 admitted, 60 would be held, 1 not gated", "  and 11 more")
     assert lines[1] == "  No scheduler is set for 60 of the hosts (gpu_gate_scheduler), so nothing was changed."
     assert lines[2].startswith("  last: NOT GATED")
+    assert lines[3].startswith("  n0: would be held (fail: gpu.lost)")

@@ -116,8 +116,8 @@ def test_they_are_joined_waived_gated_and_reported(fleet):
     fleet.add("excused", **broken, gpu_validate_waivers=[{"check": "site.NFS-home", "reason": "Known"}])
     ran = fleet.play("onboard", gpu_validate_probes=["health", "host"], gpu_gate_require_probes=["host"])
     assert fleet.verdicts() == {"sound": "pass", "broken": "fail", "excused": "pass"}
-    assert "broken: held (fail: site.NFS-home)" in ran.stdout
-    assert "2 admitted, 1 held" in ran.stdout
+    assert "broken: would be held (fail: site.NFS-home)" in ran.stdout
+    assert "2 admitted, 1 would be held" in ran.stdout
     assert "stale handle" in (fleet.latest / "report.html").read_text()
     assert [each["name"] for each in fleet.report()["hosts"]["broken"]["probes"]["host"]["node"]["site_checks"]] == [
         "common",
