@@ -206,7 +206,9 @@ def _gate_row(host: str, gate: GateResult, check_mode: bool) -> GateRow:
         reason += f"; must pass: {gate['must_pass']}"
     if upgrade := gate.get("upgrade"):
         reason = "; ".join(filter(None, (reason, f"due for a load test after {upgrade}")))
-    return GateRow(host, _decision_or_overdue(gate, check_mode), reason, ", ".join(gate["changes"]), _last_load_text(gate))
+    return GateRow(
+        host, _decision_or_overdue(gate, check_mode), reason, ", ".join(gate["changes"]), _last_load_text(gate)
+    )
 
 
 def gate_rows(document: Document) -> list[GateRow]:

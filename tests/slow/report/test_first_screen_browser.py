@@ -7,10 +7,12 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from ansible_collections.fleetcheck.gpu.plugins.module_utils._core.info import gpu_identity
 from ansible_collections.fleetcheck.gpu.plugins.plugin_utils._gate.turns import initial_turn
 from tests.support.alerts import gate_event
+from tests.support.history import Diary
 from tests.support.node import Node
-from tests.support.reports import mixed_run, write_report
+from tests.support.reports import altered, mixed_run, write_report
 from tests.support.simulated import as_run, host_events, measure, twin
 
 expect.set_options(timeout=30_000)
@@ -89,6 +91,33 @@ def test_each_part_has_its_fault_in_words_and_one_step_which_applies_to_both_nod
     assert names["y"] + names["height"] <= memory.bounding_box()["y"]
     for name in ("report.html", "report.txt", "tickets/gpu11.txt"):
         assert "Check cooling" not in (folder / name).read_text()
+
+
+def test_a_later_passive_run_still_gives_the_remedy_and_every_test_that_must_pass(open_page, measured, tmp_path):
+    diary = Diary(tmp_path)
+    hosts = {name: twin(measured[1], name) for name in ("kept", "swapped")}
+    diary.run(hosts)
+    found_on = diary.now[:10]
+    for fact in hosts["swapped"].values():
+        fact["gpus"][1]["uuid"] = "GPU-00000009-0000-4000-8000-000000000000"
+    diary.run({name: {key: hosts[name][key] for key in ("gpu_info", "gpu_health")} for name in hosts}, level="passive")
+    page = open_page(within=tmp_path / "latest")
+    kept, swapped = (page.locator(".to-do", has_text=name).locator(".fault", has_text="GPU 1") for name in hosts)
+    expect(kept.locator(".symptom")).to_contain_text(re.compile(rf"Not cleared since {found_on}: \d+ wrong bits"))
+    expect(kept.locator(".step")).to_contain_text("Take the GPU out of service")
+    kept.get_by_text("What must pass").click()
+    expect(kept.locator(".retests p:visible")).to_contain_text(["must pass here: memtest", "must pass here: stress"])
+    expect(swapped).to_contain_text("the new one has not passed")
+    expect(swapped).not_to_contain_text("out of service")
+
+
+def test_a_gpu_with_two_unrelated_faults_has_both_in_words(open_page, measured, tmp_path):
+    facts = copy.deepcopy(measured[1])
+    sound, stuck = facts["gpu_memtest"]["gpus"]
+    facts["gpu_memtest"]["gpus"][0] = stuck | gpu_identity(sound)
+    write_report(tmp_path, as_run({"both": altered(facts, "memtest")}))
+    symptoms = open_page(within=tmp_path).locator(".symptom", has_text="GPU 0")
+    expect(symptoms).to_contain_text(["wrong bits", "runs at x8"])
 
 
 def test_the_first_screen_says_that_nothing_was_drained(open_page, folder):

@@ -101,6 +101,7 @@ def test_a_suspects_node_repeats_the_diagnosis(open_page, tmp_path):
     write_report(tmp_path, job.ask_nccl(job.late(11)).run())
     page = open_page(within=tmp_path, viewport=PHONE)
     expect(page.locator(".answer")).to_be_in_viewport()
+    expect(page.locator("#findings")).not_to_contain_text("Nothing needs attention")
     page.click("#ranks >> text=node02")
     expect(page.locator("#node .notice")).to_contain_text("rank 11")
     assert_is_whole(page)

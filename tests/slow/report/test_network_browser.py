@@ -82,6 +82,7 @@ def test_a_red_cell_opens_its_port(page):
     row(page, 5).locator(".is-fail").click()
     expect(page.locator(".sought")).to_contain_text("mlx5_1/1")
     expect(page.locator(".sought code").first).to_be_in_viewport()
+    expect(page.locator(".sought td", has_text="18.4").first).to_be_in_viewport(ratio=1)
 
 
 def test_a_pair_that_was_set_aside_names_the_port_to_blame(page):

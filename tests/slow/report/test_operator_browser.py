@@ -171,6 +171,7 @@ def test_a_hit_opens_the_gpu_that_matched(open_page, hosts, key, what):
         (["BIOS 2.7", "Version: 2.7"], ["n13"]),
         (["b83f:d203:004a:5e6c", "b83fd203004a5e6c", "Port GUID: 0xb83fd203004a5e6c"], ["n14"]),
         (["n[1,9-11]", "n1,n[9-11]", "n1, n9, n[10-11]", "r1 n[1,9-11,30]"], ["n1", "n9", "n10", "n11"]),
+        (["n1 n9", "N9  n1"], ["n1", "n9"]),
         (["gpu-worker-production-training-[0040-0049]"], [LONG]),
         (["n[01-09]", "n[9-1]", "x[1-999999999]", "," * 3], []),
         (["r1", "rack r1"], [f"n{number}" for number in range(1, 21)]),
@@ -181,6 +182,13 @@ def test_a_search_finds_exactly_the_nodes_that_have_it(open_page, queries, found
     for query in queries:
         page.fill("#search", query)
         assert sorted(listed(page).all_text_contents()) == sorted(found), query
+
+
+def test_a_search_that_names_a_gpu_leads_to_that_gpu(open_page):
+    page = open_page()
+    for query in ("n6 GPU 5", "GPU 00000000:3B:00.0"):
+        page.fill("#search", query)
+        expect(listed(page).first).to_have_attribute("href", "#node=n6&at=0000%3A3b%3A00.0")
 
 
 def test_a_version_does_not_find_the_node_that_lacks_it(open_page, hosts):
@@ -206,7 +214,17 @@ def test_the_node_of_that_very_name_comes_first_and_a_filter_says_what_it_hides(
 def test_a_link_may_name_its_gpu_in_any_way_and_says_so_if_it_names_none(open_page, hosts):
     page, gpu = open_page(), hosts["n6"]["gpu_info"]["gpus"][5]
     opened = page.locator(".gpu[open] summary b", has_text="GPU")
-    for at in ("00000000:3B:00.0", "3b:00.0", "PCI:0000:3b:00", "5", "GPU 5", gpu["uuid"], gpu["serial"]):
+    for at in (
+        "00000000:3B:00.0",
+        "3b:00.0",
+        "PCI:0000:3b:00",
+        "5",
+        "GPU 5",
+        "GPU5",
+        "GPU 3b:00.0",
+        gpu["uuid"],
+        gpu["serial"],
+    ):
         page.evaluate("at => { location.hash = `node=n6&at=${at}`; }", at)
         expect(opened).to_have_text(["GPU 5"])
         page.evaluate("location.hash = 'node=n6&at=0000:ff:00.0'")

@@ -1,6 +1,6 @@
 // Draws a node's ports as one table. A port's row holds the results of every probe.
 
-// A printed page has no room for the columns, so each cell carries its own heading in `data-label`.
+// A printed page or a narrow window has no room for the columns, so each cell carries its own heading in `data-label`.
 function portRate(metric, port) {
   const rate = rateLike(metric, port);
   if (!rate) return html("td.number.none", "–");
@@ -29,7 +29,7 @@ function portsTable(ports) {
     html("td", badge(port.status)), html("td", html("code", port.id), port.guid && html("small", { title: "GUID" }, port.guid)), html("td", port.name ?? "–"),
     metrics.map((metric) => portRate(metric, port)),
     labels.map((label) => portReading(label, readingsOf(port, label).join(" / "))));
-  return html("div.card.scrolls", html("table.ports",
+  return html("div.card.scrolls", html("table.ports.stacks",
     html("thead", html("tr",
       ["Status", "Port", "Card"].map((label) => heading("th", label)),
       metrics.map((metric) => heading("th.number", rateName(metric), html("small", metric.unit))),

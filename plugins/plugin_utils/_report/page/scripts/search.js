@@ -11,7 +11,10 @@ function pathFacts({ hops }) {
 
 function searchedFacts(subject) {
   const { kind, id, name, guid, readings, paths, instances = [] } = subject;
-  if (kind === "gpu") return [...identity(subject), ...instances.map(({ uuid }) => ["MIG instance", uuid]), ...paths.flatMap(pathFacts)];
+  if (kind === "gpu") {
+    const ofInstances = instances.map(({ uuid }) => ["MIG instance", uuid]);
+    return [...identity(subject), ["GPU", subjectTitle(subject)], ...ofInstances, ...paths.flatMap(pathFacts)];
+  }
   if (kind === "port") return [["Port", id], ["Port", id.split("/")[0]], ["Card", name], ["GUID", guid], ...readings];
   return readings.filter(([what, text]) => isIdentifier(what, text));
 }
@@ -54,7 +57,7 @@ function hitOf(row, wanted) {
 
 function hitInWords({ text, what, subjects }) {
   const where = subjects.length > 2 ? plural(subjects.length, noun(subjects[0].kind)) : subjects.map(subjectTitle).join(", ");
-  return what === "Port" ? where : [where, `${what}: ${text}`].filter(Boolean).join(" · ");
+  return ["Port", "GPU"].includes(what) ? where : [where, `${what}: ${text}`].filter(Boolean).join(" · ");
 }
 
 // Returns the notes for the node's row, and the subject that the row's link opens (from the hit with fewest subjects).

@@ -15,14 +15,18 @@ function subjectTitle(subject) {
 // The subject's name in the page's URL.
 const subjectKey = (subject) => subject.label ?? subjectTitle(subject);
 
+// nvidia-smi writes "GPU0" and "GPU 00000000:3B:00.0".
+const WORD_BEFORE_A_GPU = /^gpu ?(?=\d)/;
+
 // Returns the subject that a URL names: by its key or its id, or a GPU by its index, UUID, serial number, address or
 // any of its MIG instances.
 function soughtSubject(subjects, at) {
-  const text = at?.trim().toLowerCase();
+  const text = at?.trim().toLowerCase().replace(WORD_BEFORE_A_GPU, "");
   if (!text) return undefined;
   const address = pciAddressPattern(text);
   const names = (subject) => [
     subjectKey(subject), subjectTitle(subject), subject.id, subject.index, subject.uuid, subject.serial,
+    subject.kind === "port" ? subject.id.split("/")[0] : null,
     ...(subject.instances ?? []).flatMap(({ id, uuid }) => [id, uuid]),
   ];
   return subjects.find((subject) => names(subject).some((name) => known(name) && String(name).toLowerCase() === text))
@@ -119,8 +123,8 @@ function memoryPanel(memory) {
 function subjectCard(subject, open) {
   const glance = subject.rates.filter((rate) => rate.atAGlance);
   const testedBy = ["Tested by", subject.tested.join(", ") || "no probe"];
-  // A pair with the status "skip" did run, or tried to, so the word "skipped" would mislead.
-  const word = subject.kind === "pair" && subject.status === "skip" ? "set aside" : null;
+  // A pair or a link with the status "skip" did run, or tried to, so the word "skipped" would mislead.
+  const word = ["pair", "link"].includes(subject.kind) && subject.status === "skip" ? "set aside" : null;
   const checks = new Set(subject.findings.filter(({ status }) => status !== "skip").map(({ check }) => check));
   const findings = findingsOfSubject(subject);
   const card = html(subject.isSought ? "details.gpu.card.sought" : "details.gpu.card", { open },

@@ -69,7 +69,9 @@ class NodeTable {
 
   update() {
     const [status, cause] = [byId("status").value, byId("cause").value];
-    this.patterns = patternsOf(byId("search").value, (wanted) => this.rows.some((row) => wanted.test(textOf(row))));
+    const anyNodeHas = (wanted) => this.rows.some((row) => wanted.test(textOf(row)));
+    const isHostName = (word) => this.rows.some((row) => row.link.textContent.toLowerCase() === word);
+    this.patterns = patternsOf(byId("search").value, anyNodeHas, isHostName);
     const hits = this.rows.filter((row) => this.patterns.every((wanted) => wanted.test(textOf(row))));
     this.matching = hits.filter((row) => (!status || row.statuses.includes(status)) && (!cause || row.causes.includes(cause)));
     if (this.patterns.length && !this.sort) this.putExactNameFirst();
