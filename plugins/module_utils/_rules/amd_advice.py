@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
 from .._core.finding import Finding
 from .._core.info import all_amd, is_amd
-from .._core.record import Record
 
 # These repair steps use nvidia-smi and NVIDIA's services. amdgpu resets a card by itself.
 _NVIDIA_STEPS = ("restart_services", "reset")
@@ -37,9 +39,9 @@ def for_an_amd_card(finding: Finding) -> Finding:
     return {**finding, "action": _ACTIONS.get(finding["check"], finding["action"]), "repair": repair}
 
 
-def with_amd_advice(findings: list[Finding], record: Record) -> list[Finding]:
-    """Reword the findings about the record's AMD cards, and those about its node if it has no other GPUs."""
-    addresses = {gpu["pci_address"] for gpu in record["gpus"] if is_amd(gpu)}
-    if all_amd(record["gpus"]):
+def with_amd_advice(findings: Iterable[Finding], gpus: Sequence[Mapping[str, Any]]) -> list[Finding]:
+    """Reword the findings about the AMD cards among these GPUs, and about the node if it has no other GPUs."""
+    addresses = {gpu["pci_address"] for gpu in gpus if is_amd(gpu)}
+    if all_amd(gpus):
         addresses.add(None)
     return [for_an_amd_card(finding) if finding["gpu"] in addresses else finding for finding in findings]

@@ -184,7 +184,7 @@ def judge_record(probe: Probe[Any], record: Record, thresholds: Json, model_thre
             entry["status"] = worst((finding["status"] for finding in counted), default="skip")
     if log := record["node"]["kernel_log"]:
         findings = [with_the_right_module(finding, log) for finding in findings]
-    findings = with_amd_advice(findings, record)
+    findings = with_amd_advice(findings, record["gpus"])
     findings.sort(key=lambda finding: severity(finding["status"]))
     statuses = [finding["status"] for finding in findings] + [entry["status"] or "error" for _, entry, _ in judged]
     return {**record, "status": worst(statuses, default="error"), "findings": findings}

@@ -25,6 +25,7 @@ from ...module_utils._core.subject import NODE, gpu_subject, subject_label
 from ...module_utils._core.units import plural
 from ...module_utils._core.untyped import Json
 from ...module_utils._probes.catalog import PROBES
+from ...module_utils._rules.amd_advice import with_amd_advice
 from ...module_utils._rules.controller_checks import OUTSIDE_INSTANCES, RESERVED, STANDING, UNKNOWN_PART
 from ...module_utils._rules.shared_rules import COUNT, UNTESTED
 from ...module_utils._rules.xids import findings_after_resets
@@ -94,7 +95,8 @@ def _part_verdict(part: SeenPart, counted: list[Finding]) -> PartVerdict:
 
 def _all_findings(host: Host, coverage: Coverage, fleet_findings: list[Finding], today: str) -> list[Finding]:
     """Return the host's findings from every source, once each, with the worst first and the waived last."""
-    findings = [*map(problem_finding, host.problems), *_record_findings(host), *_survey_findings(host)]
+    of_the_survey = with_amd_advice(_survey_findings(host), host.info["gpus"] if host.info else [])
+    findings = [*map(problem_finding, host.problems), *_record_findings(host), *of_the_survey]
     findings += [*stated_value_findings(host), *coverage.findings(findings), *_unknown_findings(host), *fleet_findings]
     findings = [_with_taint_as_cause(finding, host.plan["turn"]) for finding in findings]
     gpus = [gpu.identity for gpu in coverage.gpus]

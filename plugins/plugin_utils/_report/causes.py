@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...module_utils._core.finding import Finding, Status, affects_verdict, check_named, severity
+from ...module_utils._core.finding import Finding, Status, affects_verdict, check_named, original_check, severity
 from ...module_utils._core.subject import Kind, part_of
 from .._judge.racks import RackCause
 from .._settings.hostlists import natural_order
@@ -29,7 +29,10 @@ class Cause:
 
     @property
     def title(self) -> str:
-        return f"{self.check} in rack {self.rack['rack']}" if self.rack else self.check
+        if self.rack:
+            return f"{self.check} in rack {self.rack['rack']}"
+        first_found_by = original_check(self.findings[0][1])
+        return self.check if first_found_by == self.check else f"{self.check}: {first_found_by}"
 
     @property
     def reason(self) -> str | None:
@@ -111,7 +114,9 @@ def causes_of(document: Document) -> list[Cause]:
             if (name, finding["check"]) in rack_indexes and affects_verdict(finding):
                 by_rack[rack_indexes[name, finding["check"]]].append((name, finding))
             else:
-                grouped[finding["check"], finding["status"], "waived" in finding].append((name, finding))
+                # Uncleared failures all have one check, and are told apart by the check that first found them.
+                key = finding["check"], finding["status"], "waived" in finding
+                grouped[key, original_check(finding)].append((name, finding))
     causes = [_rack_cause(racks[index], findings) for index, findings in by_rack.items()]
-    causes += [Cause(*key, findings) for key, findings in grouped.items()]
+    causes += [Cause(*key, findings) for (key, _original_check), findings in grouped.items()]
     return sorted(causes, key=lambda cause: (not cause.counts, severity(cause.status), -len(cause.hosts)))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, TypeVar
 
-from ....module_utils._core.finding import Finding, Status, severity
+from ....module_utils._core.finding import Finding, Status, original_check, severity
 from ....module_utils._core.subject import Subject, kind_noun, part_of
 from ....module_utils._core.units import plural
 from ..._settings.hostlists import fold_hosts, natural_order
@@ -121,8 +121,9 @@ class CheckFindings(NamedTuple):
 
 
 def by_check(findings: Iterable[tuple[str, Finding]]) -> list[CheckFindings]:
-    """Group the findings by check and status, with the worst status first."""
+    """Group the findings by check and status, with the worst first. Uncleared failures go by their own checks."""
     grouped = defaultdict(list)
     for host, finding in findings:
-        grouped[finding["check"], finding["status"]].append((host, finding))
-    return sorted((CheckFindings(*key, own) for key, own in grouped.items()), key=lambda each: severity(each.status))
+        grouped[finding["check"], finding["status"], original_check(finding)].append((host, finding))
+    groups = (CheckFindings(check, status, own) for (check, status, _original_check), own in grouped.items())
+    return sorted(groups, key=lambda each: severity(each.status))
