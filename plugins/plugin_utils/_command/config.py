@@ -20,7 +20,7 @@ PREFIX = "gpu_validate_"
 # The gpu_validate_* variables that are not installed on a node: they steer a playbook run, or hold its results.
 _PLAYBOOK_ONLY = (
     "level", "probes", "baseline", "stagger", "batch_size", "reconnect_timeout", "rack",
-    "plan", "job", "outcome", "result", "rounds", "rounds_listed", "rounds_probe", "rounds_batch", "tally",
+    "plan", "job", "outcome", "result", "judged", "rounds", "rounds_listed", "rounds_probe", "rounds_batch", "tally",
 )  # fmt: skip
 _HOOK_VARIABLES = (
     *(f"gpu_gate_{key}" for key in ("max_held", "release", "review", "scontrol", "node_name")),

@@ -19,7 +19,9 @@ SETTINGS = (
     *(f"internode{end}" for end in ("", "_group", "_address", "_ports")),
 )  # fmt: skip
 # The role's own tasks keep their results under these names.
-REGISTERED = ("plan", "job", "outcome", "result", "rounds", "rounds_listed", "rounds_probe", "rounds_batch", "tally")
+REGISTERED = (
+    "plan", "job", "outcome", "result", "judged", "rounds", "rounds_listed", "rounds_probe", "rounds_batch", "tally",
+)  # fmt: skip
 # Ansible keeps only one group's value of a variable. So each group may set these under a name with a suffix of its
 # own, such as gpu_validate_waivers_rack7, and the values are joined.
 SPLITTABLE_SETTINGS = ("waivers_", "model_thresholds_", "site_checks_", "shared_storage_")
