@@ -15,13 +15,15 @@ from tests.support.fleet import Fleet
 from tests.support.running_job import RunningJob
 
 LABEL = "Simulated fleet: stand-in nodes with planted faults. No figure here was measured on a GPU."
+_IN_THE_TEMPORARY_FOLDER = ("Retest: ", "Report: ")  # These lines name files that are gone when the demo ends.
 
 
 def play(fleet: Fleet, playbook: str, *arguments: str, **variables: object) -> None:
     with fleet.start(playbook, *arguments, gpu_report_label=LABEL, gpu_fail_hosts=False, **variables) as process:
         try:
             for line in process.stdout:
-                print(line, end="", flush=True)
+                if not line.startswith(_IN_THE_TEMPORARY_FOLDER):
+                    print(line, end="", flush=True)
         except KeyboardInterrupt:
             process.send_signal(signal.SIGINT)  # The playbook has its own session, which Ctrl-C does not reach.
             print(process.communicate()[0])

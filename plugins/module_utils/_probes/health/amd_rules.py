@@ -182,10 +182,12 @@ def missing_from_the_board(record: Record) -> Iterator[JointFinding]:
 
 
 def _comparable_link_counts(record: Record) -> list[int | None]:
-    """Return each card's number of links, for the comparison between nodes, unless the node has a fault already."""
-    if record["status"] == "fail":
+    """Return each card's number of links, for the comparison between nodes, unless a failure explains it already."""
+    gpus = cast("list[HealthGpu]", record["gpus"])
+    failures = {finding["check"] for finding in record["findings"] if finding["status"] == "fail"}
+    if failures & {LINKS.name, COUNT.name} or not all(gpu["tested"] for gpu in gpus):
         return []
-    return [gpu["xgmi"]["links"] for gpu in cast("list[HealthGpu]", record["gpus"]) if gpu["xgmi"]]
+    return [gpu["xgmi"]["links"] for gpu in gpus if gpu["xgmi"]]
 
 
 LINK_COUNT: Trait[Record] = Trait("xgmi_links", "number of xGMI links", _comparable_link_counts, EXPECTED_XGMI_LINKS)

@@ -190,7 +190,9 @@ def test_every_threshold_of_an_order_has_a_label_and_a_test():
 
 
 def test_the_xgmi_links_of_amd_cards_can_be_ordered(tmp_path):
-    facts = measure(AmdNode(tmp_path / "n", 2), ("health",))
+    node = AmdNode(tmp_path / "n", 2)
+    node.cards[1].errors("umc", ue=1)  # A fault of another kind does not hide the links.
+    facts = measure(node, ("health",))
     for links, result in ((1, "As ordered"), (7, "Differs")):
         rows = order_rows(record_of(judged(as_run({"n": facts}), expected_xgmi_links=links)))
         assert rows[LABELS["expected_xgmi_links"]][0][1] == result
