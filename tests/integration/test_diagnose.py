@@ -11,6 +11,8 @@ from tests.support import command, nccl_job
 from tests.support.running_job import RunningJob, show_process
 from tests.support.sshd import free_port
 
+pytestmark = pytest.mark.slow
+
 
 def named(job):
     return [

@@ -83,6 +83,7 @@ def test_a_fault_of_every_instance_is_one_finding_about_the_gpu(node):
     assert blamed(record("pcie", node)) == [("pcie.corruption", node.gpu.address)]
 
 
+@pytest.mark.slow
 def test_the_link_the_heat_and_the_error_counters_are_judged_once(node):
     node.gpu.trained_at(5, 8)
     assert blamed(record("pcie", node)) == [("pcie.width", node.gpu.address)]
@@ -94,6 +95,7 @@ def test_the_link_the_heat_and_the_error_counters_are_judged_once(node):
     assert finding(found, "ecc.new_corrected")["measured"] == 7
 
 
+@pytest.mark.slow
 def test_floors_scale_with_the_instance_and_warn_first(node):
     large, slow, very_slow = node.gpu.instances
     for instance, share in ((slow, 0.35), (very_slow, 0.15)):
@@ -116,6 +118,7 @@ def test_an_instance_in_use_is_left_alone_and_the_gpu_does_not_count_as_tested(n
     assert busy.address not in node.loaded()
 
 
+@pytest.mark.slow
 def test_shared_memory_is_tested_once_and_never_beside_a_job(make_node):
     node = make_node()
     small = node.gpu.add_instance("1c.3g.40gb")

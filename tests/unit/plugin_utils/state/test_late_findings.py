@@ -21,6 +21,8 @@ from tests.support.simulated import without_order
 from tests.support.simulated_cluster import Cluster, Trial
 from tests.unit.module_utils.rules.test_log_findings import stamped, xid
 
+pytestmark = pytest.mark.slow
+
 HEALTH, STRESS = Trial("health"), Trial("stress")
 QUICK = [HEALTH, Trial("memtest")]
 

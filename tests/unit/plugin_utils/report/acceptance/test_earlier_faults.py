@@ -19,6 +19,8 @@ from tests.support.rdma import Nic, fit_nics
 from tests.support.reports import altered, unreachable
 from tests.support.simulated import measure, twin
 
+pytestmark = pytest.mark.slow
+
 ROUTES = ("history on", "as it stands", "listed", "listed without history", "judged again")
 AWAY = object()
 
